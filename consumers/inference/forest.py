@@ -44,7 +44,7 @@ class Forest:
     def margins(self, columns: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
         """(outputs, rows)"""
         margins = np.repeat(self._base[:, None], len(columns[0]), axis=1)
-        _add_leaves(np.stack(columns, dtype=np.float32), self._tables, margins)
+        _add_leaves(np.concatenate(columns, dtype=np.float32).reshape(len(columns), -1), self._tables, margins)
         return margins
 
     def probabilities(self, columns: Sequence[NDArray[Any]]) -> NDArray[np.float32]:

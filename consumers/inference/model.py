@@ -96,9 +96,13 @@ def build_model(kind: Kind, payload: bytes, name: str = "the model", path: Path 
     """From the bytes of an ONNX or XGBoost file. Only the library that its kind needs is imported."""
     evaluator: Evaluator
     if kind == "mlp":
+        from consumers.inference.dense import Dense
+        from consumers.inference.layers import read_layers
         from consumers.inference.network import Network
 
         evaluator = Network(path or payload, name)
+        if layers := read_layers(payload):
+            evaluator = Dense(layers, evaluator.card, name)
     else:
         from consumers.inference.forest import Forest
         from consumers.inference.xgboost_file import read_trees

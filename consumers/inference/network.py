@@ -1,4 +1,4 @@
-"""ONNX files, run by ONNX Runtime on one thread."""
+"""ONNX files of any origin, run by ONNX Runtime on one thread."""
 
 import json
 from collections.abc import Sequence
@@ -54,8 +54,7 @@ class Network:
             last[:, rest:] = last[:, :1]
             results.append(self._run(np.ascontiguousarray(last))[:rest])
         result = np.concatenate(results, dtype=np.float32)
-        if not (result.min() >= -1e-5 and result.max() <= 1 + 1e-5):
-            raise BadInput(self._why_no_probability(result))
+        check_probabilities(result, self._name)
         return np.concatenate([1 - result, result], axis=1) if result.shape[1] == 1 else result
 
     def _run(self, block: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -107,10 +106,13 @@ class Network:
             raise BadInput(f"{self._name} must have one output of floating-point numbers, or one named `probabilities`")
         return str((named or ports)[0].name)
 
-    def _why_no_probability(self, result: NDArray[np.float32]) -> str:
-        if np.isnan(result).any():
-            return f"{self._name} gave NaN. It must cope with missing inputs, which are NaN, and with any finite value"
-        return f"{self._name} gave numbers outside 0 to 1. End it with a Sigmoid or a Softmax, to give probabilities"
+
+def check_probabilities(result: NDArray[np.float32], name: str) -> None:
+    if result.min() >= -1e-5 and result.max() <= 1 + 1e-5:
+        return
+    if np.isnan(result).any():
+        raise BadInput(f"{name} gave NaN. It must cope with missing inputs, which are NaN, and with any finite value")
+    raise BadInput(f"{name} gave numbers outside 0 to 1. End it with a Sigmoid or a Softmax, to give probabilities")
 
 
 def open_session(source: bytes | Path, name: str) -> Any:

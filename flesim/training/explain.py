@@ -97,12 +97,13 @@ def _deep_shap(model: Model, inputs: NDArray[np.float32], background: NDArray[np
     import shap
     import torch
 
+    from consumers.inference.layers import read_layers
     from consumers.inference.network import open_session
 
-    network = onnx.load_from_string(model.payload)
-    metadata = {entry.key: entry.value for entry in network.metadata_props}
-    if "encoded_from" not in metadata:
+    layers = read_layers(model.payload)
+    if layers is None:
         raise BadInput(f"SHAP needs the layers of {model.name}, which it knows only for an MLP that flesim trained")
+    network = onnx.load_from_string(model.payload)
     network.graph.output.extend(onnx.ValueInfoProto(name=name) for name in ("encoded", "logits"))
     session = open_session(network.SerializeToString(), model.name)
     (encoded, logits), (reference, _) = (
@@ -111,19 +112,14 @@ def _deep_shap(model: Model, inputs: NDArray[np.float32], background: NDArray[np
     output, sign = _pick(logits.shape[1], index)
 
     torch.set_num_threads(1)
-    constants = {constant.name: onnx.numpy_helper.to_array(constant) for constant in network.graph.initializer}
+    column = [output - logits.shape[1]]  # from the end: two classes' layers start with a logit of zero
+    *hidden, (last, offsets) = zip(layers.weights, layers.biases, strict=True)
     modules: list[torch.nn.Module] = []
-    for node in network.graph.node:
-        if node.op_type == "Gemm":
-            weights, biases = (torch.tensor(constants[name]) for name in node.input[1:])
-            if node.output[0] == "logits":
-                weights, biases = sign * weights[:, [output]], sign * biases[[output]]
-            linear = torch.nn.Linear(weights.shape[0], weights.shape[1])
-            linear.load_state_dict({"weight": weights.T, "bias": biases})
-            modules.append(linear)
-        elif node.op_type in ("Relu", "LeakyRelu"):
-            modules.append(torch.nn.LeakyReLU(node.attribute[0].f if node.attribute else 0.0))
-    explainer = shap.DeepExplainer(torch.nn.Sequential(*modules), torch.tensor(reference.T))
+    for weights, biases in [*hidden, (sign * last[:, column], sign * offsets[column])]:
+        linear = torch.nn.Linear(*weights.shape)
+        linear.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(biases)})
+        modules += [torch.nn.LeakyReLU(layers.slope), linear]
+    explainer = shap.DeepExplainer(torch.nn.Sequential(*modules[1:]), torch.tensor(reference.T))
     shares = explainer.shap_values(torch.tensor(encoded.T), check_additivity=False)[:, :, 0]
-    by_feature = shares @ np.eye(len(model.features))[json.loads(metadata["encoded_from"])]
+    by_feature = shares @ np.eye(len(model.features))[layers.inputs.feature]
     return by_feature, float(explainer.expected_value[0]), sign * logits[:, output]

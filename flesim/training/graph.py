@@ -2,6 +2,7 @@
 
 The input `columns` is (features, rows). `encoded` is what the first layer sees, `logits` what the last gives (a single
 log-odds for two classes), and `probabilities` is (rows, classes), or (rows, 1) for the second of two classes.
+`consumers.inference.layers` reads this very sequence of operations back, so the two change together.
 """
 
 import json
@@ -80,7 +81,6 @@ def write_graph(
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
     )
-    sources = np.concatenate([plain, logarithms, encoding.flagged]).tolist()
-    metadata = {"feature_names": list(features), "classes": list(classes), "encoded_from": sources}
+    metadata = {"feature_names": list(features), "classes": list(classes)}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return bytes(model.SerializeToString())

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from producers.cbm.dice import LOW_31_BITS, U64, derive, roll
-from producers.cbm.functions import kernel
 from producers.cbm.particles import DECAYED, ESCAPED, NO_ROOM, Lineage, Particles, Span, enlist, key_at
 from producers.cbm.species import ELECTRON, KIND, NEUTRINO, NEUTRON, PHOTON, PI_ZERO, SpeciesTable
 from stream.data.particles import PION, PROTON
 from stream.data.truth import Origin
 from stream.kernels.compile import inline
+from stream.kernels.functions import kernel
 
 PHOTON_KIND, PROTON_KIND, NEUTRON_KIND = KIND[PHOTON], KIND[PROTON], KIND[NEUTRON]
 ELECTRON_KIND, POSITRON_KIND = KIND[ELECTRON], KIND[-ELECTRON]

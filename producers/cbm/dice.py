@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from producers.cbm.functions import circle, log, real
 from stream.kernels.compile import inline
+from stream.kernels.functions import circle, log, real
 from stream.kernels.lanes import HALF, TWO, F, Index, Real, sqrt
 
 U64 = np.uint64

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from producers.cbm.detector import GOLD_RADIATION_LENGTH_CM, Detector, Stations
 from producers.cbm.dice import Key, exponential, uniform, unit
-from producers.cbm.functions import log
 from producers.cbm.magnet import Bend, Ray, bend, stretch
 from producers.cbm.particles import DECAYED, ESCAPED, INTERACTED, Point
 from producers.cbm.species import SpeciesTable
 from stream.kernels import lanes, records
 from stream.kernels.compile import inline
+from stream.kernels.functions import log
 from stream.kernels.lanes import HALF, ONE, ZERO, F, Index, Mask, Real, gather, spread, sqrt, unless, where
 
 STEEPEST = F(2.3)

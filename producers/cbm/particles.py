@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from producers.cbm.dice import U64, Key
-from producers.cbm.functions import scatter
 from stream.data.tracks import TRACKS
 from stream.data.truth import AT_FIRST_HIT
 from stream.kernels import records
 from stream.kernels.compile import inline
+from stream.kernels.functions import scatter
 from stream.kernels.lanes import Array, Real, gather, load, store
 
 ESCAPED, DECAYED, INTERACTED = 0, 1, 2

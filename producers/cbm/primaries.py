@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from producers.cbm.dice import Key, derive, exponential, normal_pair, poisson, uniform
-from producers.cbm.functions import circle, exp, kernel
 from producers.cbm.particles import NO_ROOM, Lineage, Particles, enlist, load_key
 from stream.kernels.compile import inline
+from stream.kernels.functions import circle, exp, kernel
 from stream.kernels.lanes import HALF, ONE, TWO, ZERO, Array, Real, load, sqrt, store, where, width
 
 DRAW_TERMS, DRAW_FIRST_TERM, DRAW_SECOND_TERM, DRAW_AZIMUTH, DRAW_RAPIDITY, DRAW_MISS = (

@@ -3,7 +3,6 @@
 from producers.cbm.detector import CM_PER_PS, Detector, Tracking
 from producers.cbm.dice import Key, exponential, normal_pair, uniform
 from producers.cbm.flight import Journey, Traveller, covered, end_of, fate_of, fly, set_off, traveller_of, worth_flying
-from producers.cbm.functions import kernel, real, scatter, truncated
 from producers.cbm.magnet import Ray, stretch
 from producers.cbm.particles import (
     ACCEPTED,
@@ -26,6 +25,7 @@ from producers.cbm.track_fit import Fit, fit_track
 from stream.data.truth import Origin
 from stream.kernels import lanes
 from stream.kernels.compile import inline
+from stream.kernels.functions import kernel, real, scatter, truncated
 from stream.kernels.lanes import (
     NAN,
     ONE,

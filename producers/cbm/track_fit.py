@@ -9,10 +9,10 @@ from typing import NamedTuple
 from producers.cbm.detector import Detector
 from producers.cbm.dice import Key, normal_pair, uniform
 from producers.cbm.flight import Traveller, load_ray
-from producers.cbm.functions import circle, log
 from producers.cbm.magnet import Ray, stretch
 from stream.data.particles import MASS, PION
 from stream.kernels.compile import inline
+from stream.kernels.functions import circle, log
 from stream.kernels.lanes import HALF, ONE, TWO, ZERO, F, Index, Mask, Real, minimum, spread, sqrt, where, width
 
 PION_MASS = F(MASS[PION])

@@ -10,6 +10,7 @@ from consumers.inference.model import load_model, save_model
 from flesim.training.recipes import BdtRecipe, MlpRecipe
 from flesim.training.trainer import train
 from stream.data.errors import BadInput
+from stream.kernels.compile import cache_root
 from tests.support.ml_samples import blobs
 
 RECIPES = {"mlp": MlpRecipe(hidden=(24, 17), epochs=2, logarithms=("chi2",)), "bdt": BdtRecipe(depth=8, rounds=5)}
@@ -102,5 +103,6 @@ def test_onnx_runtime_starts_no_telemetry(tmp_path):
         "import os, sys; from consumers.inference.model import load_model\n"
         "load_model(sys.argv[1]).warm_up(); assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
     )
-    subprocess.run([sys.executable, "-c", script, tmp_path / "mlp"], check=True, env={"HOME": str(home)})
+    environment = {"HOME": str(home), "FLESIM_CACHE_DIR": str(cache_root())}
+    subprocess.run([sys.executable, "-c", script, tmp_path / "mlp"], check=True, env=environment)
     assert not list(home.iterdir())

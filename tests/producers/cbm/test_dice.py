@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from producers.cbm.dice import Key, normal_pair, poisson, uniform
-from producers.cbm.functions import circle, exp, kernel, log
+from stream.kernels.functions import circle, exp, kernel, log
 from stream.kernels.lanes import load, store, width
 
 COUNT = 100_000

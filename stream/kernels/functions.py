@@ -1,4 +1,4 @@
-"""What the simulation needs in vector lanes beyond stream.kernels. The elementary functions are good to 10⁻⁶."""
+"""Lanes on a CPU only: conversions, scattering, and elementary functions that are good to 10⁻⁶."""
 
 import math
 from functools import partial
