@@ -66,9 +66,9 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 @functools.cache
 def _fingerprint(module: str) -> str:
-    """A hash of a module's source and of every first-party module that it imports, however indirectly."""
+    """A hash of a module, of what it imports from flesim however indirectly, and of what gives lanes their meaning."""
     sources: dict[str, str] = {}
-    waiting = [module, __name__]
+    waiting = [module, *(f"{__package__}.{path.stem}" for path in Path(__file__).parent.glob("*.py"))]
     while waiting:
         name = waiting.pop()
         path = _ROOT.joinpath(*name.split(".")).with_suffix(".py")

@@ -44,6 +44,13 @@ def test_warm_equals_fresh_even_after_an_edit_to_a_callee_in_another_file(tree):
     assert result_and_cache_hits(tree, tree / "cache") == ["15", "0"]
 
 
+def test_an_edit_to_what_lanes_mean_is_noticed_though_no_kernel_imports_it(tree):
+    result_and_cache_hits(tree, tree / "cache")
+    with (tree / "stream" / "kernels" / "simd.py").open("a") as file:
+        file.write("# edited\n")
+    assert result_and_cache_hits(tree, tree / "cache") == ["10", "0"]
+
+
 def test_a_cache_that_cannot_be_written_costs_only_time_and_leaves_nothing(tree):
     before = set(tree.rglob("*"))
     assert result_and_cache_hits(tree, tree / "stream" / "callee.py" / "cache") == ["10", "0"]  # not even root can
