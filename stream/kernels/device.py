@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stream.kernels.compile import compiled
-from stream.kernels.lanes import Array
+from stream.kernels.lanes import LINE, Array
 from stream.kernels.simd import WIDTH
 
 Kernel = Callable[..., None]
@@ -30,6 +30,11 @@ class Device:
     def launch_over(self, kernel: Kernel, rows: int, *arguments: Any) -> None:
         """One work item per vector of rows. The kernel takes (work item, rows, *arguments)."""
         self.launch(kernel, -(-rows // self.width), rows, *arguments)
+
+    def aligned(self, length: int, dtype: Any) -> Array:
+        """An empty array that starts on a cache line: a vector across two lines takes two loads."""
+        room = np.empty(length + LINE, dtype)
+        return room[-room.ctypes.data // room.itemsize % LINE :][:length]
 
     def constant(self, array: Array) -> Array:
         """The array where kernels can read it. Read-only, as Arrow's are: Numba would compile each kind anew."""

@@ -58,6 +58,10 @@ class Gpu(Device):
             return cuda.as_cuda_array(value, sync=False)
         return value
 
+    def aligned(self, length: int, dtype: Any) -> Array:
+        on_card: Array = self.xp.empty(length, dtype)
+        return on_card
+
     def constant(self, array: Array) -> Array:
         on_card: Array = self.xp.asarray(array)
         return on_card

@@ -88,6 +88,12 @@ def store_rows(rows: Array, values: tuple[Real, ...], start: int, stop: int) -> 
 
 
 ROW = 48
+LINE = 16
+"""Elements of four bytes in a cache line."""
+
+
+def prefetch(array: Array, index: int) -> None:
+    """A hint that this element, or this row ROW wide, is needed soon. It need not exist."""
 
 
 def count(mask: Mask) -> int:

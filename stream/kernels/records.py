@@ -29,6 +29,12 @@ def writer(record: Any, write: Callable[..., Any]) -> Callable[..., Any]:
     return _define(f"write_{record.__name__}", "table, record, *where", "None", record, before=calls, write=write)
 
 
+def visitor(record: Any, visit: Callable[..., Any]) -> Callable[..., Any]:
+    """`f(table, *where)`, which calls `visit(table[column], *where)` for each column."""
+    calls = "; ".join(f"visit(table[{column}], *where)" for column in range(len(leaves(record))))
+    return _define(f"visit_{record.__name__}", "table, *where", "None", record, before=calls, visit=visit)
+
+
 def row_reader(record: Any) -> Callable[..., Any]:
     """`f(rows, index)`, for a table with a row per record."""
     built = _built(record, (f"row[{column}]" for column in itertools.count()))

@@ -270,6 +270,19 @@ def _pack(call: Call) -> None:
     _masked_store(call, packed, call.address(call.scalar(2), used), call.leading(used))
 
 
+@primitive(lanes.prefetch, lambda array, index: types.none)
+def _prefetch(call: Call) -> None:
+    data = call.context.make_array(call.types[0])(call.context, call.builder, call.values[0]).data
+    length = lanes.ROW if call.types[0].ndim > 1 else 1
+    for line in range(0, length, lanes.LINE):
+        address = call.builder.gep(data, [call.builder.add(call.builder.mul(call.scalar(1), I64(length)), I64(line))])
+        call.llvm("llvm.prefetch.p0", ir.VoidType(), call.builder.bitcast(address, cgutils.voidptr_t), *_READ_SOON)
+
+
+_READ_SOON = (I32(0), I32(2), I32(1))
+"""For reading, into the second cache, as data."""
+
+
 def _row_part(call: Call, address: Any, first: int) -> Any:
     return call.builder.bitcast(call.builder.gep(address, [I64(first)]), _REAL_VECTOR.as_pointer())
 

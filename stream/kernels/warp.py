@@ -63,6 +63,12 @@ def _pack(array: Any, value: Any, start: int, mask: Any) -> None:
     before = cuda.popc(cuda.ballot_sync(_ALL, mask) & cuda.lanemask_lt())
     if mask:
         array[np.uint64(start + before)] = value
+    cuda.syncwarp(_ALL)
+
+
+@_means(lanes.prefetch)
+def _prefetch(array: Any, index: Any) -> None:
+    """A card hides the wait behind its other warps."""
 
 
 # A device function may not return a view of an array, so the row is written out as a tuple.

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from stream.kernels.device import Device
-from stream.kernels.lanes import ROW, Array
+from stream.kernels.lanes import LINE, ROW, Array
 
 
 class Workspace:
     """Each array is at least as long as asked for, and holds whatever its last use left."""
 
     def __init__(self, device: Device) -> None:
-        self._xp, self._rows_by_column = device.xp, device.rows_by_column
+        self._aligned, self._rows_by_column = device.aligned, device.rows_by_column
         self._arrays: dict[str, Array] = {}
 
     def column(self, name: str, length: int, dtype: Any = np.float32) -> Array:
@@ -23,7 +23,8 @@ class Workspace:
         held = self._arrays.get(name)
         if held is None or held.shape[0] != columns or held.shape[1] < length:
             # An odd number of cache lines apart, so that the columns do not compete for the same cache sets.
-            held = self._arrays[name] = self._xp.empty((columns, (length * 5 // 4 // 16 + 1 | 1) * 16), dtype)
+            stride = (length * 5 // 4 // LINE + 1 | 1) * LINE
+            held = self._arrays[name] = self._aligned(columns * stride, dtype).reshape(columns, stride)
         return held
 
     def rows(self, name: str, length: int) -> Array:

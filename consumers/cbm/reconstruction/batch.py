@@ -12,7 +12,7 @@ from consumers.cbm.reconstruction.field_model import FieldModel
 from consumers.cbm.reconstruction.impact import Impact, Vertex
 from consumers.cbm.reconstruction.pairs import Side
 from consumers.cbm.reconstruction.primary import MAX_VERTICES, VertexRules
-from consumers.cbm.reconstruction.secondaries import Daughters, Input, Primaries, Sorted
+from consumers.cbm.reconstruction.secondaries import Daughters, Input, Primaries, Scratch, Secondary, Sorted
 from consumers.cbm.reconstruction.settings import Cuts, FinderSettings
 from consumers.cbm.reconstruction.track import Measured
 from stream.data.candidates import Candidates
@@ -28,7 +28,7 @@ STAGES = ("vertices", "pairs", "fit")
 MOST_ROWS = 2**31 - 64
 """Of tracks, or of pairs, in one batch: kernels count them in int32."""
 
-_IMPACT, _PATH, _VERTEX = len(leaves(Impact)), len(leaves(pairs.Path)), len(leaves(Vertex))
+_IMPACT, _PATH, _SECONDARY, _VERTEX = (len(leaves(record)) for record in (Impact, pairs.Path, Secondary, Vertex))
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,7 @@ class Batch:
         self.lap("vertices")
 
         out = self._daughters("tracks", count)
-        arguments = (given, setup.field, self.chi2_prim, self.primaries, listed, out)
-        self._device.launch_over(secondaries.prepare_daughters, count, *arguments)
+        self._device.launch_over(secondaries.prepare_daughters, count, setup.field, self.primaries, listed, out)
         self.track, self.rows = listed.track, out.rows
         self.positive, self.negative = (
             Side(out.paths, listed.first, listed.middle),
@@ -149,8 +148,10 @@ class Batch:
         setup, space = self._setup, self._space
         first, middle, stop = self._xp.empty((3, self._events), np.int32)
         track, event = space.column("track", self._tracks, np.int32), space.column("event", self._tracks, np.int32)
-        listed = Sorted(track, event, first, middle, stop, self._xp.zeros(2, np.int32))
-        scratch = (space.table("impacts", _IMPACT, self._tracks), self.chi2_prim)
+        table = space.table("secondaries", _SECONDARY, self._tracks)
+        listed = Sorted(table, track, event, first, middle, stop, self._xp.zeros(2, np.int32))
+        impacts, free = (space.table(name, _IMPACT, self._tracks) for name in ("impacts", "free"))
+        scratch = Scratch(impacts, free, self._device.in_order, self.chi2_prim)
         arguments = (given, setup.field, setup.vertex_rules, F(setup.cuts.chi2_prim), scratch, self.primaries, listed)
         self._device.launch(secondaries.sort_tracks, self._events, *arguments)
         return listed

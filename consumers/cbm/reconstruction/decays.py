@@ -127,6 +127,9 @@ def fit_pairs(
 ) -> None:
     """Kernel: fits a vector of pairs, from any events, and keeps those that pass the cuts."""
     start = item * lanes.width()
+    for later in range(start + lanes.width(), min(start + 2 * lanes.width(), stop)):
+        lanes.prefetch(rows[0], pairs.first[later])
+        lanes.prefetch(rows[1], pairs.second[later])
     pair = load_pairs(pairs, start, stop)
     a, b = load_daughter(rows[0], pair.first), load_daughter(rows[1], pair.second)
     decay = fit_decay(a.track, b.track, pair.z)

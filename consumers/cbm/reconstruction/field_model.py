@@ -1,11 +1,12 @@
-"""The field as the finder sees it: a polynomial in x, y and z, fitted where daughters fly before their first hit."""
+"""The field as the finder sees it: a polynomial in x, y and z, fitted where daughters fly before their first hit.
 
-import functools
+Its terms are sorted by their symmetry in x and y. A dipole's mirror planes leave each component one kind of the four.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
-from consumers.cbm.reconstruction.uncertain import dot
 from stream.data.errors import BadInput
 from stream.data.field import Field
 from stream.kernels.compile import inline
@@ -18,14 +19,16 @@ SCALE = F(1 / 40)
 HIGHEST_POWER = 8
 GOOD_ENOUGH, TOO_ROUGH = 1e-3, 2e-2
 """Root-mean-square misfits, as fractions of the strongest field."""
+ABSENT = 1e-6
+"""A symmetry that gives less than this fraction of the strongest field is left out."""
+SYMMETRIES = 4
 
 
 class FieldModel(NamedTuple):
-    """For each component, a row per power of z (highest first) of the coefficients of `transverse`."""
-
-    bx: Array
-    by: Array
-    bz: Array
+    coefficients: Array
+    """Of 1, u² and v². There is a row per power of z, highest first, for each symmetry of each component in turn."""
+    starts: Array
+    """Where each symmetry's rows start. One more entry closes the last."""
 
 
 @inline
@@ -35,16 +38,18 @@ def half_width(z: Real) -> Real:
 
 
 @inline
-def transverse(u: Real, v: Real) -> tuple[Real, ...]:
-    uu, vv = u * u, v * v
-    return spread(ONE), u, v, uu, u * v, vv, uu * u, uu * v, u * vv, vv * v
+def _symmetries(u: Real, v: Real) -> tuple[Real, ...]:
+    return spread(ONE), u, v, u * v
 
 
 @inline
-def _component(coefficients: Array, terms: tuple[Real, ...], w: Real) -> Real:
-    value = spread(ZERO)
-    for power in range(len(coefficients)):
-        value = value * w + dot(terms, coefficients[power])
+def _component(field: FieldModel, axis: int, u: Real, v: Real, w: Real) -> Real:
+    value, factors, c = spread(ZERO), _symmetries(u, v), field.coefficients
+    for symmetry in range(SYMMETRIES):
+        part, block = spread(ZERO), axis * SYMMETRIES + symmetry
+        for row in range(field.starts[block], field.starts[block + 1]):
+            part = part * w + (c[row, 0] + c[row, 1] * (u * u) + c[row, 2] * (v * v))
+        value += factors[symmetry] * part
     return value
 
 
@@ -52,8 +57,8 @@ def _component(coefficients: Array, terms: tuple[Real, ...], w: Real) -> Real:
 def field_at(field: FieldModel, x: Real, y: Real, z: Real) -> tuple[Real, Real, Real]:
     z = clip(z, Z_LOW, Z_HIGH)
     edge = half_width(z)
-    terms, w = transverse(clip(x, -edge, edge) * SCALE, clip(y, -edge, edge) * SCALE), z * SCALE - ONE
-    return _component(field.bx, terms, w), _component(field.by, terms, w), _component(field.bz, terms, w)
+    u, v, w = clip(x, -edge, edge) * SCALE, clip(y, -edge, edge) * SCALE, z * SCALE - ONE
+    return _component(field, 0, u, v, w), _component(field, 1, u, v, w), _component(field, 2, u, v, w)
 
 
 def fit_field(field: Field) -> FieldModel:
@@ -65,8 +70,14 @@ def fit_field(field: Field) -> FieldModel:
     x, y = u[inside] * half_width(z), v[inside] * half_width(z)
     components = field.at(x, y, z)
     strongest = float(np.abs(components).max())
-    terms = np.stack(np.broadcast_arrays(*transverse(x * SCALE, y * SCALE)), axis=1)
-    return FieldModel(*map(functools.partial(_fit_component, terms, z * SCALE - 1, strongest), components))
+    u, v = x * SCALE, y * SCALE
+    terms = np.stack([factor * even for factor in _symmetries(u, v) for even in (u**0, u * u, v * v)], axis=1)
+    blocks = [
+        block if np.abs(block).sum() > ABSENT * strongest else block[:0]
+        for values in components
+        for block in np.hsplit(_fit_component(terms, z * SCALE - 1, strongest, values), SYMMETRIES)
+    ]
+    return FieldModel(np.concatenate(blocks), np.cumsum([0, *map(len, blocks)]).astype(np.uint32))
 
 
 def _fit_component(terms: Array, w: Array, strongest: float, values: Array) -> Array:

@@ -23,6 +23,7 @@ ANNEALING = (F(1), F(0.25), F(0), F(0))
 
 load_impact = records.reader(Impact, lanes.load)
 impact_at = records.reader(Impact, records.element)
+_pack_impact = records.writer(Impact, lanes.pack)
 set_vertex = records.writer(Vertex, records.set_element)
 
 
@@ -38,6 +39,8 @@ class EventTracks(NamedTuple):
 
     impacts: Array
     chi2_prim: Array
+    free: Array
+    """Room, in the same rows, for the impacts of the tracks that no vertex explains yet."""
     first: int
     stop: int
 
@@ -55,12 +58,23 @@ def _most_precise(tracks: EventTracks, first: int, stop: int) -> int:
 
 
 @inline
-def _votes(tracks: EventTracks, vertex: Vertex) -> Real:
+def _list_free(tracks: EventTracks) -> int:
+    """Returns the row at which the list stops. After the first vertex it is short, and so the votes are quick."""
+    stop = tracks.first
+    for start in range(tracks.first, tracks.stop, lanes.width()):
+        is_free = lanes.load(tracks.chi2_prim, start, tracks.stop) > UNEXPLAINED
+        _pack_impact(tracks.free, load_impact(tracks.impacts, start, tracks.stop), stop, is_free)
+        stop += lanes.count(is_free)
+    return stop
+
+
+@inline
+def _votes(tracks: EventTracks, free_stop: int, vertex: Vertex) -> Real:
     """How many free tracks fit the vertex, each counted by Tukey's weight."""
     votes = spread(ZERO)
-    for start in range(tracks.first, tracks.stop, lanes.width()):
-        fit = chi2(residual(load_impact(tracks.impacts, start, tracks.stop), vertex))
-        votes += where(lanes.load(tracks.chi2_prim, start, tracks.stop) > UNEXPLAINED, _tukey(fit), ZERO)
+    for start in range(tracks.first, free_stop, lanes.width()):
+        fit = chi2(residual(load_impact(tracks.free, start, free_stop), vertex))
+        votes += where(lanes.indices(start) < free_stop, _tukey(fit), ZERO)
     return total(votes)
 
 
@@ -71,7 +85,7 @@ def _tukey(fit: Real) -> Real:
 
 
 @inline
-def _seed(tracks: EventTracks, rules: VertexRules) -> tuple[Vertex, Real]:
+def _seed(tracks: EventTracks, free_stop: int, rules: VertexRules) -> tuple[Vertex, Real]:
     """The best supported of a few precise tracks. Rows are in time order, so each collision supplies some."""
     best, most = Vertex(ZERO, ZERO, ZERO, rules.beam_var_xy, rules.beam_var_xy, rules.target_var_z), ZERO
     step = (tracks.stop - tracks.first) // SEED_TRACKS + 1
@@ -81,7 +95,7 @@ def _seed(tracks: EventTracks, rules: VertexRules) -> tuple[Vertex, Real]:
             at = impact_at(tracks.impacts, row)
             seed = Vertex(at.x, at.y, ZERO, at.covariance.xx, at.covariance.yy, rules.target_var_z)
             # The beam's profile breaks ties, as between the two daughters in an event of little else.
-            votes = _votes(tracks, seed) / (ONE + (at.x * at.x + at.y * at.y) / (F(100) * rules.beam_var_xy))
+            votes = _votes(tracks, free_stop, seed) / (ONE + (at.x * at.x + at.y * at.y) / (F(100) * rules.beam_var_xy))
             if votes > most:
                 best, most = seed, votes
     return best, most
@@ -149,11 +163,12 @@ def find_vertices(tracks: EventTracks, rules: VertexRules, vertices: Array, firs
     """Writes the event's vertices from `first_slot`, and returns how many: at least one."""
     needed = -ONE
     for found in range(MAX_VERTICES):
-        seed, votes = _seed(tracks, rules)
+        free_stop = _list_free(tracks)
+        seed, votes = _seed(tracks, free_stop, rules)
         if votes < needed:
             return found
         vertex = _fit(tracks, seed, rules)
-        if found > 0 and _votes(tracks, vertex) < needed:
+        if found > 0 and _votes(tracks, free_stop, vertex) < needed:
             return found
         set_vertex(vertices, vertex, first_slot + found)
         free = F(explain(tracks, vertex))

@@ -18,11 +18,13 @@ from consumers.cbm.reconstruction.primary import (
 from consumers.cbm.reconstruction.track import Measured, Track, charged_track, has_arrived, transport
 from stream.kernels import lanes, records
 from stream.kernels.compile import inline
-from stream.kernels.lanes import NAN, ONE, ZERO, Array, F, Mask, Real, spread, unless, where
+from stream.kernels.lanes import NAN, ONE, ZERO, Array, F, Index, Mask, Real, spread, unless, where
 
 FAR_CHI2 = F(1e7)
 """χ²prim stops here. A track that would curl up before it reached the target gets this."""
 _NOWHERE = F(1e4)
+AHEAD = 256
+"""Tracks are fetched this many rows early: there are too many columns for the processor to follow by itself."""
 
 SECONDARIES, SKIPPED = range(2)
 """What `Sorted.counters` counts."""
@@ -30,6 +32,12 @@ SECONDARIES, SKIPPED = range(2)
 
 class Daughter(NamedTuple):
     track: Track
+    chi2_prim: Real
+    tof_m2: Real
+
+
+class Secondary(NamedTuple):
+    measured: Measured
     chi2_prim: Real
     tof_m2: Real
 
@@ -50,6 +58,15 @@ class Input(NamedTuple):
     """A table of `Vertex`, per event; NaN where it is to be fitted."""
 
 
+class Scratch(NamedTuple):
+    impacts: Array
+    free: Array
+    """Tables of `Impact`."""
+    is_shared: bool
+    """Whether events take turns, and so can all use the tables' first rows. Otherwise each uses its tracks' rows."""
+    chi2_prim: Array
+
+
 class Primaries(NamedTuple):
     vertices: Array
     """A table of `Vertex`, with MAX_VERTICES slots per event."""
@@ -60,6 +77,8 @@ class Primaries(NamedTuple):
 class Sorted(NamedTuple):
     """The secondaries, each event's together: positive ones in [first, middle), negative ones in [middle, stop)."""
 
+    secondaries: Array
+    """A table of `Secondary`, copied while the event is in the cache."""
     track: Array
     event: Array
     first: Array
@@ -69,11 +88,14 @@ class Sorted(NamedTuple):
 
 
 load_measured = records.reader(Measured, lanes.load)
-gather_measured = records.reader(Measured, lanes.gather)
+_load_secondary = records.reader(Secondary, lanes.load)
+_pack_secondary = records.writer(Secondary, lanes.pack)
 store_impact = records.writer(Impact, lanes.store)
 vertex_at = records.reader(Vertex, records.element)
 gather_vertex = records.reader(Vertex, lanes.gather)
 _store_daughter = records.row_writer(Daughter)
+_prefetch_measured = records.visitor(Measured, lanes.prefetch)
+_prefetch_secondary = records.visitor(Secondary, lanes.prefetch)
 _store_path = records.writer(Path, lanes.store)
 
 
@@ -92,11 +114,13 @@ def _impact_or_nowhere(impact: Impact, is_real: Mask) -> Impact:
 
 
 @inline
-def _extrapolate(given: Input, field: FieldModel, z: Real, tracks: EventTracks) -> int:
+def _extrapolate(given: Input, shift: int, field: FieldModel, z: Real, tracks: EventTracks) -> int:
     """Takes each track back to the plane z. Returns how many were unusable."""
     skipped = 0
     for start in range(tracks.first, tracks.stop, lanes.width()):
-        track, is_usable = charged_track(load_measured(given.columns, start, tracks.stop), field)
+        _prefetch_measured(given.columns, start + shift + AHEAD)
+        lanes.prefetch(given.tof_m2, start + shift + AHEAD)
+        track, is_usable = charged_track(load_measured(given.columns, start + shift, tracks.stop + shift), field)
         there = transport(track, spread(z))
         impact = impact_of(there)
         is_near = abs(impact.x) + abs(impact.y) + impact.covariance.xx + impact.covariance.yy < _NOWHERE
@@ -108,17 +132,30 @@ def _extrapolate(given: Input, field: FieldModel, z: Real, tracks: EventTracks) 
 
 
 @inline
-def _secondary_by_charge(given: Input, tracks: EventTracks, cut: Real, start: int) -> tuple[Mask, Mask]:
-    is_secondary = lanes.load(tracks.chi2_prim, start, tracks.stop) > cut
-    qp = load_measured(given.columns, start, tracks.stop).qp
-    return is_secondary & (qp > ZERO), is_secondary & (qp < ZERO)
+def _as_secondaries(given: Input, shift: int, tracks: EventTracks, start: int) -> Secondary:
+    row, stop = start + shift, tracks.stop + shift
+    chi2_prim = lanes.load(tracks.chi2_prim, start, tracks.stop)
+    return Secondary(load_measured(given.columns, row, stop), chi2_prim, lanes.load(given.tof_m2, row, stop))
 
 
 @inline
-def _list_secondaries(event: int, given: Input, tracks: EventTracks, cut: Real, out: Sorted) -> None:
+def _by_charge(tracks: Secondary, cut: Real) -> tuple[Mask, Mask]:
+    is_secondary = tracks.chi2_prim > cut
+    return is_secondary & (tracks.measured.qp > ZERO), is_secondary & (tracks.measured.qp < ZERO)
+
+
+@inline
+def _append(out: Sorted, tracks: Secondary, rows: Index, place: int, chosen: Mask) -> int:
+    _pack_secondary(out.secondaries, tracks, place, chosen)
+    lanes.pack(out.track, rows, place, chosen)
+    return place + lanes.count(chosen)
+
+
+@inline
+def _list_secondaries(event: int, given: Input, shift: int, tracks: EventTracks, cut: Real, out: Sorted) -> None:
     positives = negatives = 0
     for start in range(tracks.first, tracks.stop, lanes.width()):
-        positive, negative = _secondary_by_charge(given, tracks, cut, start)
+        positive, negative = _by_charge(_as_secondaries(given, shift, tracks, start), cut)
         positives, negatives = positives + lanes.count(positive), negatives + lanes.count(negative)
     first = lanes.reserve(out.counters, SECONDARIES, positives + negatives)
     middle, stop = first + positives, first + positives + negatives
@@ -126,10 +163,9 @@ def _list_secondaries(event: int, given: Input, tracks: EventTracks, cut: Real, 
     for start in range(first, stop, lanes.width()):
         lanes.store(out.event, np.int32(event), start, stop)
     for start in range(tracks.first, tracks.stop, lanes.width()):
-        positive, negative = _secondary_by_charge(given, tracks, cut, start)
-        lanes.pack(out.track, lanes.indices(start), first, positive)
-        lanes.pack(out.track, lanes.indices(start), middle, negative)
-        first, middle = first + lanes.count(positive), middle + lanes.count(negative)
+        some, rows = _as_secondaries(given, shift, tracks, start), lanes.indices(start + shift)
+        positive, negative = _by_charge(some, cut)
+        first, middle = _append(out, some, rows, first, positive), _append(out, some, rows, middle, negative)
 
 
 @inline
@@ -139,15 +175,17 @@ def sort_tracks(
     field: FieldModel,
     rules: VertexRules,
     cut: Real,
-    scratch: tuple[Array, Array],
+    scratch: Scratch,
     primaries: Primaries,
     out: Sorted,
 ) -> None:
     """Kernel: an event's primary vertices, each track's χ²prim, and the list of those above the cut."""
-    tracks = EventTracks(scratch[0], scratch[1], given.offsets[event], given.offsets[event + 1])
+    first, stop = given.offsets[event], given.offsets[event + 1]
+    shift = first * scratch.is_shared  # from a row of the scratch tables to the track's own
+    tracks = EventTracks(scratch.impacts, scratch.chi2_prim[shift:], scratch.free, first - shift, stop - shift)
     vertex = vertex_at(given.given, event)
     is_given = abs(vertex.x + vertex.y + vertex.z + vertex.var_x + vertex.var_y + vertex.var_z) >= ZERO
-    skipped = _extrapolate(given, field, where(is_given, vertex.z, ZERO), tracks)
+    skipped = _extrapolate(given, shift, field, where(is_given, vertex.z, ZERO), tracks)
     if skipped:
         lanes.reserve(out.counters, SKIPPED, skipped)
     if is_given:
@@ -156,7 +194,7 @@ def sort_tracks(
         primaries.found[event] = 1
     else:
         primaries.found[event] = find_vertices(tracks, rules, primaries.vertices, event * MAX_VERTICES)
-    _list_secondaries(event, given, tracks, cut, out)
+    _list_secondaries(event, given, shift, tracks, cut, out)
 
 
 @inline
@@ -166,20 +204,11 @@ def store_daughter(out: Daughters, daughter: Daughter, z_target: Real, start: in
 
 
 @inline
-def prepare_daughters(
-    item: int,
-    stop: int,
-    given: Input,
-    field: FieldModel,
-    chi2_prim: Array,
-    at: Primaries,
-    listed: Sorted,
-    out: Daughters,
-) -> None:
+def prepare_daughters(item: int, stop: int, field: FieldModel, at: Primaries, listed: Sorted, out: Daughters) -> None:
     """Kernel: a vector of secondaries, from any events, as daughters."""
     start = item * lanes.width()
-    row = lanes.load(listed.track, start, stop)
-    track, _ = charged_track(gather_measured(given.columns, row), field)
+    _prefetch_secondary(listed.secondaries, start + 4 * lanes.width())
+    secondary = _load_secondary(listed.secondaries, start, stop)
+    track, _ = charged_track(secondary.measured, field)
     vertex = gather_vertex(at.vertices, lanes.load(listed.event, start, stop) * np.int32(MAX_VERTICES))
-    daughter = Daughter(track, lanes.gather(chi2_prim, row), lanes.gather(given.tof_m2, row))
-    store_daughter(out, daughter, vertex.z, start, stop)
+    store_daughter(out, Daughter(track, secondary.chi2_prim, secondary.tof_m2), vertex.z, start, stop)
