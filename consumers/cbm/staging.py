@@ -9,6 +9,7 @@ import cupyx
 import numpy as np
 import pyarrow as pa
 
+from stream.data.batches import columns_of
 from stream.data.tracks import PRIMARY_VERTEX, TRACKS, Events
 from stream.kernels.compile import compiled
 from stream.kernels.lanes import Array
@@ -79,8 +80,8 @@ class Stage:
         first, stop = events.offsets[0], events.offsets[-1]
         if not 0 <= first <= stop <= len(tracks):
             raise IndexError(f"events own rows {first} to {stop} of {len(tracks)} tracks")
-        reals = tuple(tracks[name].to_numpy() for name in _REALS)
-        _copy(tracks["time"].to_numpy(), reals, first, stop, self._time, self._reals, at)
+        time, *reals = columns_of(tracks, ["time", *_REALS]).values()
+        _copy(time, tuple(reals), first, stop, self._time, self._reals, at)
 
 
 def _joined(parts: Sequence[Events], first_rows: Array) -> Events:

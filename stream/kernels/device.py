@@ -38,6 +38,8 @@ class Device:
 
     def constant(self, array: Array) -> Array:
         """The array where kernels can read it. Read-only, as Arrow's are: Numba would compile each kind anew."""
+        if not array.flags.writeable:
+            return array
         view = array.view()
         view.flags.writeable = False
         return view

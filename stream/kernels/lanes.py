@@ -71,7 +71,7 @@ def gather(array: Array, index: Index) -> Any:
 
 
 def pack(array: Array, value: Any, start: int, mask: Mask) -> None:
-    """Stores the chosen lanes side by side from `start`."""
+    """Stores the chosen lanes side by side from `start`. A CPU spoils the rest of a vector, which must be there."""
     if mask:
         array[start] = value
 

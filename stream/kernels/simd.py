@@ -10,19 +10,20 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from stream.kernels import lanes
 from stream.kernels.compile import compiled_as
 
-WIDTH = 16 if not numba.config.CPU_NAME and llvmlite.binding.get_host_cpu_features().get("avx512f") else 8
+_FEATURES = (get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES).split(",")
+WIDTH = 16 if "+avx512f" in _FEATURES and not numba.config.CPU_NAME else 8
 
-I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -242,13 +243,10 @@ def _load(call: Call) -> Any:
     return call.llvm(f"llvm.masked.load.{_name(vector)}.p0", vector, address, I32(4), mask, vector(None))
 
 
-def _masked_store(call: Call, value: Any, address: Any, mask: Any) -> None:
-    call.llvm(f"llvm.masked.store.{_name(value.type)}.p0", ir.VoidType(), value, address, I32(4), mask)
-
-
 @primitive(lanes.store, lambda array, value, start, stop: _elements(array) and types.none)
 def _store(call: Call) -> None:
-    _masked_store(call, call.vector(1, call.types[0].dtype), *call.window(2))
+    value, (address, mask) = call.vector(1, call.types[0].dtype), call.window(2)
+    call.llvm(f"llvm.masked.store.{_name(value.type)}.p0", ir.VoidType(), value, address, I32(4), mask)
 
 
 @primitive(lanes.gather, lambda array, index: _elements(array) if index == INDICES else None)
@@ -263,11 +261,23 @@ def _gather(call: Call) -> Any:
 @primitive(lanes.pack, lambda array, value, start, mask: _elements(array) and types.none)
 def _pack(call: Call) -> None:
     value, mask = call.vector(1, call.types[0].dtype), call.values[3]
-    used = call.count(mask)
-    # Compressing straight to memory is microcoded on Zen 4, so compress in a register.
-    name = f"llvm.experimental.vector.compress.{_name(value.type)}"
-    packed = call.llvm(name, value.type, value, mask, value.type(ir.Undefined))
-    _masked_store(call, packed, call.address(call.scalar(2), used), call.leading(used))
+    # A whole vector is stored: compressing straight to memory is microcoded on Zen 4, and masked stores before it.
+    address = call.builder.bitcast(call.address(call.scalar(2), I64(WIDTH)), value.type.as_pointer())
+    call.builder.store(_compressed(call, value, mask), address, align=4)
+
+
+def _compressed(call: Call, value: Any, mask: Any) -> Any:
+    builder = call.builder
+    if WIDTH != 8 or "+avx2" not in _FEATURES:
+        name = f"llvm.experimental.vector.compress.{_name(value.type)}"
+        return call.llvm(name, value.type, value, mask, value.type(ir.Undefined))
+    # AVX2 cannot compress, and LLVM would go lane by lane. So each mask's permutation is looked up.
+    orders = bytes(lane for bits in range(256) for lane in sorted(range(8), key=lambda lane: not bits >> lane & 1))
+    table = call.context.insert_unique_const(builder.module, "lane_orders", cgutils.make_bytearray(orders))
+    entries = builder.bitcast(table, ir.VectorType(I8, 8).as_pointer())
+    order = builder.load(builder.gep(entries, [builder.zext(builder.bitcast(mask, I8), I64)]), align=1)
+    permute = "llvm.x86.avx2.permps" if value.type == _REAL_VECTOR else "llvm.x86.avx2.permd"
+    return call.llvm(permute, value.type, value, builder.zext(order, _IOTA.type))
 
 
 @primitive(lanes.prefetch, lambda array, index: types.none)

@@ -9,7 +9,7 @@ from stream.kernels.lanes import LINE, ROW, Array
 
 
 class Workspace:
-    """Each array is at least as long as asked for, and holds whatever its last use left."""
+    """Each array is longer than asked for by a vector, which `pack` needs, and holds whatever its last use left."""
 
     def __init__(self, device: Device) -> None:
         self._aligned, self._rows_by_column = device.aligned, device.rows_by_column
@@ -21,9 +21,9 @@ class Workspace:
 
     def table(self, name: str, columns: int, length: int, dtype: Any = np.float32) -> Array:
         held = self._arrays.get(name)
-        if held is None or held.shape[0] != columns or held.shape[1] < length:
+        if held is None or held.shape[0] != columns or held.shape[1] < length + LINE:
             # An odd number of cache lines apart, so that the columns do not compete for the same cache sets.
-            stride = (length * 5 // 4 // LINE + 1 | 1) * LINE
+            stride = (length * 5 // 4 // LINE + 2 | 1) * LINE
             held = self._arrays[name] = self._aligned(columns * stride, dtype).reshape(columns, stride)
         return held
 

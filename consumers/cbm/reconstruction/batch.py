@@ -1,5 +1,6 @@
 """One batch of events on a device: gives each kernel its memory, and launches it."""
 
+import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -81,11 +82,12 @@ class Batch:
         """Each channel's plausible pairs. They last until the next search of the same name."""
         self.lap("pairs" if firsts is self.positive else "fit")
         counts = (firsts.stop - firsts.first).astype(np.int64) * (seconds.stop - seconds.first)
-        self.oversized |= counts > self._setup.settings.max_pairs
-        firsts = firsts._replace(stop=self._xp.where(self.oversized, firsts.first, firsts.stop))
-        if int(counts[~self.oversized].sum()) > MOST_ROWS:
-            raise BadInput(f"a batch of events holds more than {MOST_ROWS} pairs of secondaries")
-        hypotheses = self._device.constant(np.array([_hypothesis(channel) for channel in channels], F).T.copy())
+        if int(counts.sum()) > min(self._setup.settings.max_pairs, MOST_ROWS) or self.oversized.any():
+            self.oversized |= counts > self._setup.settings.max_pairs
+            firsts = firsts._replace(stop=self._xp.where(self.oversized, firsts.first, firsts.stop))
+            if int(counts[~self.oversized].sum()) > MOST_ROWS:
+                raise BadInput(f"a batch of events holds more than {MOST_ROWS} pairs of secondaries")
+        hypotheses = _hypotheses(self._device, tuple(channels))
         room = self._tracks // 2 + self._device.width
         while True:  # a queue that proves too short is made longer, and filled again
             queues = pairs.Queues(
@@ -109,7 +111,10 @@ class Batch:
         """The fitted columns of the pairs that pass the cuts, and those pairs, in order of their daughters."""
         cuts, count = self._setup.cuts, len(queue.z)
         rules = decays.Rules(_hypothesis(channel), F(channel.v0 is not None), F(cuts.chi2_geo), F(cuts.l_over_dl))
-        table, indices = self._space.table("fitted", len(columns.FITTED), count), self._xp.empty((3, count), np.int32)
+        table, indices = (
+            self._space.table("fitted", len(columns.FITTED), count),
+            self._xp.empty((3, count + self._device.width), np.int32),
+        )
         out = decays.Survivors(table, indices[0], indices[1], indices[2], self._xp.zeros(1, np.int32))
         self._device.launch_over(decays.fit_pairs, count, queue, (first_rows, self.rows), self.primaries, rules, out)
         (passed,) = out.filled.tolist()
@@ -120,7 +125,7 @@ class Batch:
             rank = first if channel.v0 else self.track[first]  # V⁰s are in order already
             order = (rank.astype(np.int64) << 32 | self.track[second]).argsort()
             table, first, second, event = table[:, order], first[order], second[order], event[order]
-        fitted = columns.named(channel, table) | {"event_row": event, "event_tracks": self._sizes[event]}
+        fitted = columns.named(channel, table) | {"event_row": event, "event_tracks": self._sizes.take(event)}
         return fitted, Pairs(first, second, event, fitted["z"])
 
     def as_daughters(self, v0: Channel, kept: Pairs, chi2_prim: Array) -> tuple[Side, Array]:
@@ -160,5 +165,12 @@ class Batch:
         return Daughters(self._space.rows(f"{name} rows", count), self._space.table(f"{name} paths", _PATH, count))
 
 
+@functools.cache
+def _hypotheses(device: Device, channels: tuple[Channel, ...]) -> Array:
+    """A table of `Hypothesis`."""
+    return device.constant(np.array([_hypothesis(channel) for channel in channels], F).T.copy())
+
+
+@functools.cache
 def _hypothesis(channel: Channel) -> pairs.Hypothesis:
     return pairs.Hypothesis(*map(F, (*channel.daughter_masses, *channel.window)))

@@ -48,7 +48,7 @@ def _is_standard(fitted: Candidates, track: str) -> Array:
 
 
 def _lag_ns(time_ps: Array, first: Array, second: Array) -> Array:
-    lag: Array = (time_ps[first] - time_ps[second]).astype(F) * F(1e-3)
+    lag: Array = (time_ps.take(first) - time_ps.take(second)).astype(F) * F(1e-3)
     return lag
 
 

@@ -89,6 +89,7 @@ class Survivors(NamedTuple):
 
 load_pairs = records.reader(Pairs, lanes.load)
 load_daughter = records.row_reader(Daughter)
+_prefetch_fitted = records.visitor(Fitted, lanes.prefetch)
 pack_fitted = records.writer(Fitted, lanes.pack)
 
 
@@ -176,6 +177,7 @@ def fit_pairs(
         & (fitted.chi2_prim + fitted.mass_err < INFINITY)
     )
     place = lanes.reserve(out.filled, 0, lanes.count(passes))
+    _prefetch_fitted(out.fitted, place + 2 * lanes.width())
     pack_fitted(out.fitted, fitted, place, passes)
     lanes.pack(out.first, pair.first, place, passes)
     lanes.pack(out.second, pair.second, place, passes)

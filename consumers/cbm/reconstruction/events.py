@@ -10,12 +10,34 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from consumers.cbm.reconstruction.settings import FinderSettings
+from stream.data.batches import Columns, columns_of
 from stream.data.errors import BadInput
 from stream.data.timeslice import EARLIEST_PS, LATEST_PS, TimeSlice
 from stream.data.tracks import EVENTS, LONGEST_EVENT_PS, PRIMARY_VERTEX, TRACKS, Events
-from stream.kernels.compile import compiled
+from stream.kernels.compile import compiled, inline
+from stream.kernels.device import open_device
 
 CELL_PS = LONGEST_EVENT_PS // 2
+STRIDE = 16
+"""Tracks that are looked at together. Most such runs lie inside an event."""
+
+
+@inline
+def _is_unbroken(time: NDArray[np.int64], gap: int) -> bool:
+    """Whether each of the first STRIDE times is followed within the gap."""
+    longest = np.uint64(0)
+    for row in range(STRIDE):
+        longest = max(longest, np.uint64(time[row + 1] - time[row]))  # unsigned, a step back is a long one
+    return bool(longest <= np.uint64(gap))
+
+
+@inline
+def _after_longest_gap(time: NDArray[np.int64], first: int, stop: int) -> int:
+    best = first
+    for row in range(first + 1, stop):
+        if time[row] - time[row - 1] > time[best] - time[best - 1]:
+            best = row
+    return best
 
 
 @compiled
@@ -26,26 +48,24 @@ def _find_starts(time: NDArray[np.int64], gap: int, starts: NDArray[np.int64]) -
         if not EARLIEST_PS < time[row] < LATEST_PS:
             return -1
         cell_stop = (time[row] // CELL_PS + 1) * CELL_PS
-        before, longest, longest_at = found, -1, row
+        before, first = found, row
         while row < len(time) and time[row] < cell_stop:
             if row and time[row] < time[row - 1]:
                 return -1
-            silence = time[row] - time[row - 1] if row else gap + 1
-            if silence > gap:
+            if row == 0 or time[row] - time[row - 1] > gap:
                 starts[found] = row
                 found += 1
-            if silence > longest:
-                longest, longest_at = silence, row
+            while row + STRIDE < len(time) and time[row + STRIDE] < cell_stop and _is_unbroken(time[row:], gap):
+                row += STRIDE
             row += 1
         if found == before and cell_stop - time[row - 1] <= gap:
-            starts[found] = longest_at
+            starts[found] = _after_longest_gap(time, first, row)
             found += 1
     return found
 
 
 def build_events(time_ps: NDArray[np.int64], settings: FinderSettings) -> Events:
-    time_ps = np.ascontiguousarray(time_ps).view()
-    time_ps.flags.writeable = False  # as Arrow's arrays are, so that one compiled version serves
+    time_ps = open_device("cpu").constant(np.ascontiguousarray(time_ps))
     offsets = np.empty(len(time_ps) + 1, np.int64)
     found = _find_starts(time_ps, round(settings.event_gap * 1e12), offsets)
     if found < 0:
@@ -55,28 +75,26 @@ def build_events(time_ps: NDArray[np.int64], settings: FinderSettings) -> Events
 
 
 def events_of(time_slice: TimeSlice, settings: FinderSettings) -> Events:
-    """The events that belong to a slice, ready built or seeded in its core. Checks all that kernels rely on."""
+    """The events that belong to a slice, ready built or seeded in its core."""
     tracks = _checked(time_slice, "tracks", TRACKS)
     if "events" in time_slice.data:
-        return _ready_built(_checked(time_slice, "events", EVENTS), len(tracks))
-    events = build_events(tracks["time"].to_numpy(), settings)
+        return _ready_built(columns_of(_checked(time_slice, "events", EVENTS), EVENTS.names), len(tracks))
+    events = build_events(columns_of(tracks, ["time"])["time"], settings)
     first, stop = np.searchsorted(events.identity, (time_slice.core_start_ps, time_slice.core_stop_ps))
     return Events(events.identity[first:stop], events.offsets[first : max(first, stop) + 1])
 
 
 def _checked(time_slice: TimeSlice, name: str, schema: pa.Schema) -> pa.RecordBatch:
     batch = time_slice.data.get(name)
-    if batch is None or not batch.schema.equals(schema) or any(column.null_count for column in batch.columns):
-        raise BadInput(
-            f"slice {time_slice.number} has no `{name}` with the columns {', '.join(schema.names)}, all filled"
-        )
+    if batch is None or not batch.schema.equals(schema):
+        raise BadInput(f"slice {time_slice.number} has no `{name}` with the columns {', '.join(schema.names)}")
     return batch
 
 
-def _ready_built(events: pa.RecordBatch, tracks: int) -> Events:
-    sizes = events["tracks"].to_numpy()
+def _ready_built(events: Columns, tracks: int) -> Events:
+    sizes = events["tracks"]
     offsets = np.concatenate(([0], np.cumsum(sizes, dtype=np.int64)))
     if (sizes < 0).any() or offsets[-1] != tracks:
         raise BadInput(f"a slice's events own {offsets[-1]} tracks, or a negative number, where it has {tracks}")
-    vertex = np.stack([events[name].to_numpy() for name in PRIMARY_VERTEX], axis=1)
-    return Events(events["event"].to_numpy(), offsets, vertex)
+    vertex = np.stack([events[name] for name in PRIMARY_VERTEX], axis=1)
+    return Events(events["event"], offsets, vertex)

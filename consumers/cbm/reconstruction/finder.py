@@ -12,6 +12,7 @@ from consumers.cbm.reconstruction.decays import Pairs
 from consumers.cbm.reconstruction.field_model import FieldModel, fit_field
 from consumers.cbm.reconstruction.primary import VertexRules
 from consumers.cbm.reconstruction.settings import CUTS, Cuts, FinderSettings
+from stream.data.batches import columns_of
 from stream.data.candidates import Candidates
 from stream.data.channels import CHANNELS, Channel
 from stream.data.errors import BadInput
@@ -24,6 +25,7 @@ from stream.kernels.workspace import Workspace
 
 __all__ = ["STAGES", "Finder", "Found"]
 
+_TRACK_COLUMNS = TRACKS.names
 V0_WINDOW = 0.0045
 """A V⁰ this near its table mass, in GeV, goes on to the cascades."""
 
@@ -81,9 +83,8 @@ class Finder:
 
     def find(self, tracks: pa.RecordBatch, events: Events) -> Found:
         """The arrays of the result are on the finder's device."""
-        return self.find_in_columns(
-            {name: self.device.constant(tracks[name].to_numpy()) for name in TRACKS.names}, events
-        )
+        on_host = columns_of(tracks, _TRACK_COLUMNS)
+        return self.find_in_columns({name: self.device.constant(column) for name, column in on_host.items()}, events)
 
     def find_in_columns(self, tracks: dict[str, Array], events: Events) -> Found:
         """For tracks that are on the device already."""
@@ -92,7 +93,9 @@ class Finder:
         found: dict[str, Candidates] = {}
         for v0, queue in zip(v0s, batch.search("v0", batch.positive, batch.negative, v0s), strict=True):
             fitted, kept = batch.fit(v0, queue, batch.rows)
-            found[v0.name] = columns.of_v0s(fitted, batch.track[kept.first], batch.track[kept.second], tracks["time"])
+            found[v0.name] = columns.of_v0s(
+                fitted, batch.track.take(kept.first), batch.track.take(kept.second), tracks["time"]
+            )
             found |= self._cascades(batch, v0, found[v0.name], kept, tracks["time"])
             batch.lap("fit")
         return Found(

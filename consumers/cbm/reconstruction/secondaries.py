@@ -18,7 +18,7 @@ from consumers.cbm.reconstruction.primary import (
 from consumers.cbm.reconstruction.track import Measured, Track, charged_track, has_arrived, transport
 from stream.kernels import lanes, records
 from stream.kernels.compile import inline
-from stream.kernels.lanes import NAN, ONE, ZERO, Array, F, Index, Mask, Real, spread, unless, where
+from stream.kernels.lanes import NAN, ONE, ZERO, Array, F, Mask, Real, spread, unless, where
 
 FAR_CHI2 = F(1e7)
 """χ²prim stops here. A track that would curl up before it reached the target gets this."""
@@ -96,6 +96,7 @@ gather_vertex = records.reader(Vertex, lanes.gather)
 _store_daughter = records.row_writer(Daughter)
 _prefetch_measured = records.visitor(Measured, lanes.prefetch)
 _prefetch_secondary = records.visitor(Secondary, lanes.prefetch)
+_prefetch_path = records.visitor(Path, lanes.prefetch)
 _store_path = records.writer(Path, lanes.store)
 
 
@@ -120,6 +121,7 @@ def _extrapolate(given: Input, shift: int, field: FieldModel, z: Real, tracks: E
     for start in range(tracks.first, tracks.stop, lanes.width()):
         _prefetch_measured(given.columns, start + shift + AHEAD)
         lanes.prefetch(given.tof_m2, start + shift + AHEAD)
+        lanes.prefetch(tracks.chi2_prim, start + AHEAD)
         track, is_usable = charged_track(load_measured(given.columns, start + shift, tracks.stop + shift), field)
         there = transport(track, spread(z))
         impact = impact_of(there)
@@ -139,33 +141,30 @@ def _as_secondaries(given: Input, shift: int, tracks: EventTracks, start: int) -
 
 
 @inline
-def _by_charge(tracks: Secondary, cut: Real) -> tuple[Mask, Mask]:
-    is_secondary = tracks.chi2_prim > cut
-    return is_secondary & (tracks.measured.qp > ZERO), is_secondary & (tracks.measured.qp < ZERO)
-
-
-@inline
-def _append(out: Sorted, tracks: Secondary, rows: Index, place: int, chosen: Mask) -> int:
-    _pack_secondary(out.secondaries, tracks, place, chosen)
-    lanes.pack(out.track, rows, place, chosen)
-    return place + lanes.count(chosen)
+def _is_listed(tracks: Secondary, cut: Real, charge: Real) -> Mask:
+    return (tracks.chi2_prim > cut) & (tracks.measured.qp * charge > ZERO)
 
 
 @inline
 def _list_secondaries(event: int, given: Input, shift: int, tracks: EventTracks, cut: Real, out: Sorted) -> None:
     positives = negatives = 0
     for start in range(tracks.first, tracks.stop, lanes.width()):
-        positive, negative = _by_charge(_as_secondaries(given, shift, tracks, start), cut)
-        positives, negatives = positives + lanes.count(positive), negatives + lanes.count(negative)
+        some = _as_secondaries(given, shift, tracks, start)
+        positives += lanes.count(_is_listed(some, cut, ONE))
+        negatives += lanes.count(_is_listed(some, cut, -ONE))
     first = lanes.reserve(out.counters, SECONDARIES, positives + negatives)
     middle, stop = first + positives, first + positives + negatives
     out.first[event], out.middle[event], out.stop[event] = first, middle, stop
     for start in range(first, stop, lanes.width()):
         lanes.store(out.event, np.int32(event), start, stop)
-    for start in range(tracks.first, tracks.stop, lanes.width()):
-        some, rows = _as_secondaries(given, shift, tracks, start), lanes.indices(start + shift)
-        positive, negative = _by_charge(some, cut)
-        first, middle = _append(out, some, rows, first, positive), _append(out, some, rows, middle, negative)
+        _prefetch_secondary(out.secondaries, start + AHEAD // 2)
+    for side in range(2):
+        for start in range(tracks.first, tracks.stop, lanes.width()):
+            some = _as_secondaries(given, shift, tracks, start)
+            chosen = _is_listed(some, cut, -ONE if side else ONE)
+            _pack_secondary(out.secondaries, some, first, chosen)
+            lanes.pack(out.track, lanes.indices(start + shift), first, chosen)
+            first += lanes.count(chosen)
 
 
 @inline
@@ -199,6 +198,10 @@ def sort_tracks(
 
 @inline
 def store_daughter(out: Daughters, daughter: Daughter, z_target: Real, start: int, stop: int) -> None:
+    # A store that misses the cache holds up all those behind it, so where the next ones go is fetched too
+    _prefetch_path(out.paths, start + 2 * lanes.width())
+    for lane in range(lanes.width()):
+        lanes.prefetch(out.rows, start + lanes.width() + lane)
     _store_daughter(out.rows, daughter, start, stop)
     _store_path(out.paths, path_of(daughter.track, z_target), start, stop)
 

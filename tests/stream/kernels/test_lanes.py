@@ -26,6 +26,7 @@ def survivors(a, out, stop):
         keep = (index < stop) & (x > ZERO)
         lanes.pack(out, x, lanes.reserve(counters, 0, lanes.count(keep)), keep)
         smallest, summed = lanes.minimum(x, smallest), summed + lanes.where(keep, index, 0)
+    out[counters[0] :] = 0
     return counters[0], lanes.least(smallest), lanes.total(summed)
 
 
@@ -35,7 +36,9 @@ def reverse_rows(rows, out, stop):
         lanes.store_rows(out, lanes.load_rows(rows, index), start, stop)
 
 
-@pytest.mark.parametrize(("loop", "shape"), [(arithmetic, (50,)), (survivors, (50,)), (reverse_rows, (50, lanes.ROW))])
+@pytest.mark.parametrize(
+    ("loop", "shape"), [(arithmetic, (50,)), (survivors, (50 + lanes.LINE,)), (reverse_rows, (50, lanes.ROW))]
+)
 def test_vector_code_equals_plain_python_at_every_length(loop, shape):
     values = np.random.default_rng(1).normal(size=shape).astype(F)
     vector = compiled(loop)
