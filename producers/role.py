@@ -17,7 +17,7 @@ from producers.lane import Order, orders, schedule_origin
 from producers.pacing import Pacing
 from producers.settings import OverloadSettings
 from producers.supply import Supply
-from stream.delivery import protocol, wire
+from stream.delivery import inbox, protocol, wire
 from stream.delivery.link import Link
 from stream.delivery.process import Background
 from stream.delivery.sockets import received, send
@@ -108,7 +108,7 @@ class Producer:
                     continue
                 if fetch.number in self._buffer.slices:
                     parcel, _due = self._buffer.slices[fetch.number]
-                    send(self._socket, [route, wire.encode(parcel.message), *parcel.frames])
+                    send(self._socket, [route, *_answer(parcel, fetch.slot)])
 
     def _offer(self) -> float:
         """Holds or drops every slice that is due. Gives the time until there may be more to do."""
@@ -210,3 +210,13 @@ class Producer:
         metrics.counter("blocked_seconds", "Time spent waiting on a full buffer.", lambda: self._blocked_s)
         metrics.counters("producer_bytes", "Bytes of slices; dropped ones are estimated.", "fate", lambda: self._bytes)
         self._latency = metrics.histogram("latency_seconds", "From a slice's scheduled time to its acknowledgement.")
+
+
+def _answer(parcel: wire.Parcel, slot: str | None) -> list[wire.Frame]:
+    """Padding is there to load the link, so it always takes the socket."""
+    header = wire.encode(parcel.message)
+    if slot is None:
+        return [header, *parcel.frames]
+    tables = wire.tables_of(parcel)
+    sizes = [len(table) for table in tables] if inbox.put(slot, tables) else []
+    return [wire.encode(protocol.Placed(slot=slot, sizes=sizes)), header, *parcel.frames[len(sizes) :]]

@@ -9,7 +9,7 @@ from stream.data.outcome import Outcome, Processor, Tally
 from stream.data.timeslice import TimeSlice
 from stream.delivery import protocol, wire
 from stream.delivery.counts import Layout
-from stream.delivery.wire import Parcel
+from stream.delivery.wire import Parcel, header_of
 
 OTHER = "other"
 """The stage of the CPU time that a processor spends between the stages that it names."""
@@ -81,12 +81,6 @@ class Bench:
         return Parcel(result, [self._layout.pack(outcome.counts).astype("<i8", copy=False).tobytes(), *tables])
 
 
-def header_of(parcel: Parcel) -> protocol.Slice:
-    assert isinstance(parcel.message, protocol.Slice)
-    return parcel.message
-
-
 def failure(parcel: Parcel, reason: str) -> Parcel:
     header = header_of(parcel)
-    tables = parcel.frames[: len(header.data) + len(header.truth)]
-    return Parcel(protocol.Failed(number=header.number, reason=reason), [wire.encode(header), *tables])
+    return Parcel(protocol.Failed(number=header.number, reason=reason), [wire.encode(header), *wire.tables_of(parcel)])

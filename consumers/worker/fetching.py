@@ -7,7 +7,7 @@ from typing import Any
 
 import zmq
 
-from stream.delivery import protocol, wire
+from stream.delivery import inbox, protocol, wire
 from stream.delivery.link import Link
 from stream.delivery.sockets import Socket, received, send
 
@@ -17,7 +17,7 @@ IDLE_S = 60.0
 
 class Fetcher:
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self._link, self._inbox = link, inbox.Inbox()
         self._sockets: dict[str, tuple[Socket, float]] = {}
         self._asked: dict[int, tuple[protocol.Assign, float]] = {}
         self._patience_s = link.settings.silence
@@ -35,13 +35,17 @@ class Fetcher:
             socket.connect(endpoint)
             link.poller.register(socket, zmq.POLLIN)
         self._sockets[endpoint], self._asked[assign.number] = (socket, now), (assign, now)
-        send(socket, [wire.encode(protocol.Fetch(run=link.run, number=assign.number))])
+        slot = self._inbox.lend() if link.settings.shared_memory and inbox.AVAILABLE else None
+        send(socket, [wire.encode(protocol.Fetch(run=link.run, number=assign.number, slot=slot))])
 
     def arrivals(self, readable: Container[Any]) -> Iterator[tuple[protocol.Assign, wire.Parcel]]:
         for socket, _ in self._sockets.values():
             for header, *frames in received(socket) if socket in readable else ():
                 with suppress(wire.BadFrame):
                     message = wire.decode(header)
+                    if isinstance(message, protocol.Placed) and frames:
+                        placed = self._inbox.collect(message.slot, message.sizes)
+                        message, frames = wire.decode(frames[0]), [*placed, *frames[1:]]
                     if isinstance(message, protocol.Slice) and message.number in self._asked:
                         assign, asked = self._asked.pop(message.number)
                         if time.monotonic() - asked < self._link.settings.silence / 2:
@@ -57,6 +61,7 @@ class Fetcher:
 
     def forget(self) -> None:
         self._asked.clear()
+        self._inbox.abandon()
         self._close(list(self._sockets))
 
     def _close(self, endpoints: list[str]) -> None:

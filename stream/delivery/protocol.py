@@ -30,6 +30,7 @@ Count = Annotated[int, Field(ge=0, lt=2**63)]
 Signed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Amount = Annotated[float, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
+SlotAddress = Annotated[str, Field(pattern=r"^[0-9]{1,10}/[0-9]{1,10}/[0-9a-f]{32}$")]
 TableName = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,64}$")]
 
 
@@ -175,6 +176,16 @@ class Finished(Message):
 class Fetch(Message):
     run: str
     number: Count
+    slot: SlotAddress | None = None
+    """Memory of the worker's, into which a producer on the same machine may put the tables."""
+
+
+class Placed(Message):
+    """The answer to a Fetch that lent a slot. Followed by a Slice, and those of its frames that are not in the slot."""
+
+    slot: SlotAddress
+    sizes: list[Count]
+    """Of the frames that are, in bytes."""
 
 
 class Slice(Message):

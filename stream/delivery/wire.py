@@ -35,6 +35,17 @@ class Parcel(NamedTuple):
         return sum(len(frame) for frame in self.frames)
 
 
+def header_of(parcel: Parcel) -> Slice:
+    assert isinstance(parcel.message, Slice)
+    return parcel.message
+
+
+def tables_of(parcel: Parcel) -> Sequence[Frame]:
+    """A slice's frames without its padding."""
+    header = header_of(parcel)
+    return parcel.frames[: len(header.data) + len(header.truth)]
+
+
 def encode(message: Message) -> bytes:
     header: bytes = msgpack.packb([VERSION, type(message).__name__, message.__dict__])
     return header
