@@ -1,6 +1,8 @@
 """Turns closed segments of the log into Parquet, off the commit path, and deletes the oldest if asked to."""
 
 import itertools
+import os
+import sys
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +22,7 @@ FAST_PARQUET = {"use_dictionary": False, "write_statistics": False, "compression
 class Archive:
     def __init__(self, folder: Path, keep_bytes: float | None) -> None:
         self._folder, self._keep_bytes = folder, keep_bytes
-        self._thread = ThreadPoolExecutor(1, "archive")
+        self._thread = ThreadPoolExecutor(1, "archive", _give_way)
         self._jobs: deque[Future[None]] = deque()
         for leftover in folder.glob(f"{layout.KEPT}/*/.*.partial.parquet"):
             leftover.unlink()
@@ -38,11 +40,12 @@ class Archive:
 
     def _convert(self, segment: int) -> None:
         log = layout.log_path(self._folder, segment)
-        for name, table in read_log(log).items():
+        for name, table in read_log(log, closed=True).items():
             path = layout.parquet_path(self._folder, name, segment)
             if not path.exists():
                 with new_file(path) as temporary:
                     pq.write_table(table, temporary, **FAST_PARQUET)
+                _evict(path)
             for parent in path.parents[:2]:
                 layout.sync_folder(parent)
         log.unlink()
@@ -59,3 +62,16 @@ class Archive:
             if age and size > keep_bytes:
                 for path in paths:
                     path.unlink()
+
+
+def _give_way() -> None:
+    """A segment takes a core for a tenth of a second, which slices in flight should not wait for."""
+    if sys.platform == "linux":  # elsewhere it would slow the whole process
+        os.nice(10)
+
+
+def _evict(path: Path) -> None:
+    """The run will not read it again. Left in the page cache, it would make each later write claim fresh memory."""
+    if hasattr(os, "posix_fadvise"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -47,10 +47,13 @@ def kept_tables(run_dir: str | Path) -> list[str]:
     return sorted(names)
 
 
-def read_log(path: Path, length: int | None = None) -> dict[str, pa.Table]:
-    """A log is Arrow IPC streams, end to end, each with one batch that names its table."""
+def read_log(path: Path, length: int | None = None, closed: bool = False) -> dict[str, pa.Table]:
+    """A log is Arrow IPC streams, end to end, each with one batch that names its table.
+
+    Only a `closed` one is mapped and not copied: recovery may cut the last one short, under a reader's feet.
+    """
     batches = defaultdict(list)
-    with pa.OSFile(str(path)) as file:
+    with (pa.memory_map if closed else pa.OSFile)(str(path)) as file:
         stop = file.size() if length is None else length
         try:
             while file.tell() < stop:
