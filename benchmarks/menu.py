@@ -16,7 +16,7 @@ from beam_rate import shown, summary_of
 
 from consumers.menu.figures import Measured
 from consumers.store.reading import read_kept
-from consumers.truth.matching import SIGNAL
+from consumers.truth.knowledge import SIGNAL
 from flesim.config import load_settings
 from flesim.experiments.cbm_figures import SYMBOLS
 from flesim.reports import plots

@@ -12,7 +12,8 @@ from pydantic import Field, field_validator
 from consumers.cbm.chain import Chain
 from consumers.cbm.reconstruction.events import events_of
 from consumers.cbm.reconstruction.settings import FinderSettings
-from consumers.truth.matching import LABELS, label_pairs
+from consumers.truth.knowledge import LABELS
+from consumers.truth.matching import label_pairs
 from flesim.experiments.cbm_chain import make_chain
 from flesim.experiments.cbm_settings import ModelName
 from stream.data.candidates import Candidates

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from consumers.truth.matching import LABELS
+from consumers.truth.knowledge import LABELS
 from flesim.progress import progress
 from flesim.search import PIECE_TRACKS, Search, SearchSettings, Tally
 from stream.data.tables.fields import field_for

@@ -13,8 +13,7 @@ from consumers.cbm.windows import BINS, WINDOWS, bin_width
 from consumers.menu.counting import LineCounter, LineCounts
 from consumers.menu.decision import Decision
 from consumers.menu.weights import Moments
-from consumers.truth.knowledge import Knowledge
-from consumers.truth.matching import GHOST, LABELS, SIGNAL
+from consumers.truth.knowledge import GHOST, LABELS, SIGNAL, Knowledge
 from consumers.truth.slices import Matched, SliceTruth
 from stream.data.candidates import Candidates
 from stream.data.channels import CHANNELS

@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from consumers.menu.decision import Decision, Menu, Picked
-from consumers.truth.matching import LABELS, Labels
+from consumers.menu.decision import Decision, Picked, records
+from consumers.menu.menu import Menu
+from consumers.truth.knowledge import LABELS
+from consumers.truth.matching import Labels
 from stream.data.candidates import Candidates
 from stream.data.channels import CHANNELS
 from stream.data.tables.notes import with_notes
@@ -69,7 +71,7 @@ class KeptTables:
             _copy_runs(np.frombuffer(b"", kind), nothing, nothing, np.zeros(0, kind))
 
     def events(self, decision: Decision) -> pa.RecordBatch:
-        return self._menu.records(decision)
+        return records(self._menu, decision)
 
     def tracks(self, tracks: pa.RecordBatch, events: Events, decision: Decision, shift: int) -> pa.RecordBatch:
         whole = decision.whole.nonzero()[0]

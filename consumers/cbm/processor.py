@@ -13,6 +13,7 @@ from consumers.cbm.kept import TRACK_BYTES, KeptTables
 from consumers.cbm.reconstruction.events import events_of
 from consumers.cbm.reconstruction.finder import Found
 from consumers.cbm.tallies import CbmTallies
+from consumers.menu.decision import decide
 from consumers.truth.slices import SliceTruth
 from stream.data.outcome import Outcome
 from stream.data.timeslice import TimeSlice
@@ -83,8 +84,7 @@ class CbmProcessor:
     def _decide(self, opened: _Opened, found: Found) -> Outcome:
         time_slice, tracks, events, truth, laps = opened
         laps.resume(found.stage_s)
-        decision = self._tallies.menu.decide(events.identity + time_slice.shift, found.candidates, found.oversized)
-        digest = decision.digest
+        decision = decide(self._tallies.menu, events.identity + time_slice.shift, found.candidates, found.oversized)
         laps.end("menu")
 
         matched = truth.match(events, found)
@@ -110,7 +110,9 @@ class CbmProcessor:
         laps.end("tables")
 
         offered = int(counts["tracks"]) * TRACK_BYTES
-        return Outcome(len(events), len(decision.kept), offered, counted.bytes_kept, digest, counts, tables, dict(laps))
+        return Outcome(
+            len(events), len(decision.kept), offered, counted.bytes_kept, decision.digest, counts, tables, dict(laps)
+        )
 
 
 class BatchingProcessor(CbmProcessor):

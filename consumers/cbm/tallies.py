@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from consumers.cbm.windows import mass_edges
-from consumers.menu.counting import LineCounter
-from consumers.menu.decision import Menu
+from consumers.menu.menu import Menu
+from consumers.menu.tallies import line_tallies
 from consumers.menu.weights import Weighing
-from consumers.truth.knowledge import FATES, Knowledge
-from consumers.truth.matching import LABELS
+from consumers.truth.knowledge import FATES, LABELS, Knowledge
 from stream.data.outcome import Tally
 
 SELECTIONS = ("found", "cuts", "model")
@@ -36,7 +35,7 @@ class CbmTallies:
         if self.knowledge is Knowledge.FULL:
             plain += [Tally("collision_fates", "Collisions, by what event building made of them.", {"fate": FATES})]
         weighted = [each for tally in self._weighted() for each in self.weighing.tallies(tally)]
-        return [*plain, *weighted, *LineCounter(self.menu, weighing=self.weighing).tallies()]
+        return [*plain, *weighted, *line_tallies(self.menu, self.weighing)]
 
     def _weighted(self) -> list[Tally]:
         channel, compared = {"channel": self.channels}, {"selection": SELECTIONS[1:]}

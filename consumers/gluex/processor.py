@@ -12,7 +12,9 @@ from consumers.gluex.identification import Identifier
 from consumers.gluex.rows import Rows, Verdicts
 from consumers.gluex.tallies import IDENTIFIED, count_truth, cross_count
 from consumers.menu.counting import LineCounter
-from consumers.menu.decision import Decision, Menu
+from consumers.menu.decision import Decision, decide, records
+from consumers.menu.menu import Menu
+from consumers.menu.weights import Weighing
 from stream.data.errors import BadInput
 from stream.data.gluex import FIRED, IDENTIFIED_PARTICLES, ROWS, VERDICTS, row_bytes
 from stream.data.outcome import Outcome
@@ -51,7 +53,7 @@ class GluexProcessor:
 
         events, sizes = rows["event"][rows.starts], rows.sizes * row_bytes(ROWS)
         decision = self._decide(events + time_slice.shift, rows, verdicts)
-        lines = LineCounter(self.menu, row_bytes(IDENTIFIED_PARTICLES)).count(decision, sizes)
+        lines = LineCounter(self.menu, row_bytes(IDENTIFIED_PARTICLES), Weighing()).count(decision, sizes)
         counts = lines.counts | {IDENTIFIED.name: cross_count(IDENTIFIED.shape, verdicts.identified)}
         clock.append(time.thread_time())
 
@@ -76,7 +78,7 @@ class GluexProcessor:
                 "score": verdicts.confidence[chosen],
                 "pt": pt[chosen],
             }
-        return self.menu.decide(identity, candidates)
+        return decide(self.menu, identity, candidates)
 
     def _tables(self, rows: Rows, verdicts: Verdicts, decision: Decision) -> dict[str, pa.RecordBatch]:
         if self.store == "none":
@@ -86,7 +88,7 @@ class GluexProcessor:
         particles = [decision.identity[kept], verdicts.identified[kept].astype(np.int8), verdicts.confidence[kept]]
         candidates = pa.record_batch([*particles, *winners], schema=IDENTIFIED_PARTICLES)
         names = pa.array(VERDICTS).take(candidates["identified"])
-        tables = {"events": self.menu.records(decision), "candidates": candidates.set_column(1, "identified", names)}
+        tables = {"events": records(self.menu, decision), "candidates": candidates.set_column(1, "identified", names)}
         if self.store == "events":
             whole = np.repeat(decision.whole, rows.sizes)
             columns = {**rows.columns, "event": np.repeat(decision.identity, rows.sizes)}

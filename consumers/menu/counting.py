@@ -1,116 +1,128 @@
 """What each line keeps, in events and in bytes, and how the lines overlap."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.menu.decision import RECORD_BYTES, Decision, Menu
-from consumers.menu.figures import Measured, Totals, as_json
+from consumers.menu.decision import Decision
+from consumers.menu.menu import RECORD_BYTES, Menu
+from consumers.menu.tallies import COUNTS, FLOWS, SQUARED_BYTES
 from consumers.menu.weights import VARIANCE, Moments, Weighing
-from stream.data.outcome import Tally
+from stream.kernels.compile import compiled, inline
 
-COUNTS = ("passed", "inclusive", "exclusive")
-FLOWS = ("offered", "kept")
-SQUARED_BYTES = 1024
-"""The unit of sums of squared sizes, coarse enough for days of a stream to fit in 64 bits."""
+PASSED, INCLUSIVE, EXCLUSIVE = range(len(COUNTS))
+OFFERED, KEPT = range(len(FLOWS))
+
+Integers = NDArray[np.int64]
 
 
-@dataclass(frozen=True)
-class LineCounts:
+class LineCounts(NamedTuple):
     bytes_kept: int
-    counts: dict[str, NDArray[np.int64]]
+    counts: dict[str, Integers]
 
 
-def reduction(totals: Totals) -> Measured | None:
-    """Bytes offered for each byte kept."""
-    offered, kept = (totals.get("menu_bytes", flow) for flow in FLOWS)
-    fraction = kept.out_of(offered)
-    return None if fraction is None else Measured(1.0, 0.0).over(fraction)
+class _Sizes(NamedTuple):
+    """In bytes."""
+
+    event: Integers
+    candidate: int
+    picked: NDArray[np.int32]
+    """The event of each candidate that is stored."""
+    squares_unit: int
+
+
+class _Sums(NamedTuple):
+    """Events by moment first; bytes by sum and sum of squares."""
+
+    line_events: Integers
+    line_overlap_events: Integers
+    menu_events: Integers
+    line_bytes: Integers
+    menu_bytes: Integers
+    line_kept_events: Integers
+    bytes_kept: int
 
 
 class LineCounter:
-    def __init__(self, menu: Menu, candidate_bytes: int = 0, weighing: Weighing | None = None) -> None:
+    def __init__(self, menu: Menu, candidate_bytes: int, weighing: Weighing) -> None:
         """`candidate_bytes` is the size of one stored candidate."""
-        self._menu, self._candidate_bytes, self._weighing = menu, candidate_bytes, weighing or Weighing()
+        self._menu, self._candidate_bytes, self._weighing = menu, candidate_bytes, weighing
 
-    def tallies(self) -> list[Tally]:
-        names, weighed = self._menu.names, self._weighing.tallies
-        lines = {"line": names}
-        sizes = [
-            Tally("line_bytes", "Bytes that the line would store if it were the only one.", lines),
-            Tally("menu_bytes", "Bytes of the events offered to the menu, and of what it keeps.", {"flow": FLOWS}),
-        ]
-        counts = "Events that pass the line's cuts, that also pass its prescale (inclusive), and that no other keeps."
-        return [
-            Tally("line_kept_events", "Events that the line keeps, without any weight.", lines),
-            *weighed(Tally("line_events", counts, lines | {"count": COUNTS})),
-            *weighed(Tally("line_overlap_events", "Events that fire both lines.", lines | {"other": names})),
-            *weighed(Tally("menu_events", "Events offered to the menu, and kept by it.", {"flow": FLOWS})),
-            *(weighed(size)[0] for size in sizes),
-            *(
-                Tally(size.name + VARIANCE, f"The sum of squared sizes behind {size.name}.", size.labels, SQUARED_BYTES)
-                for size in sizes
-            ),
-        ]
-
-    def count(self, decision: Decision, event_bytes: NDArray[np.int64], moments: Moments | None = None) -> LineCounts:
+    def count(self, decision: Decision, event_bytes: Integers, moments: Moments | None = None) -> LineCounts:
         """`event_bytes` is each event's size when stored whole, and `moments` its embedding weight."""
-        weighing, kept = self._weighing, decision.kept
+        weighing = self._weighing
         if moments is None:
             moments = weighing.moments(len(event_bytes))
-        fired, kept_moments = decision.fired[:, kept], moments[:, kept]
-        overlap = (fired * kept_moments[:, None, :]) @ fired.T
-        events = np.empty((len(moments), len(fired), len(COUNTS)), np.int64)
-        events[..., 0] = moments @ decision.passed.T
-        events[..., 1] = overlap.diagonal(axis1=1, axis2=2)
-        events[..., 2] = kept_moments @ (fired & (fired.sum(axis=0) == 1)).T
-
-        whole = self._menu.stores_event[:, None] * event_bytes[kept]
-        line_bytes = fired * (RECORD_BYTES + whole + decision.multiplicity[:, kept] * self._candidate_bytes)
-        flows = np.zeros((len(FLOWS), len(event_bytes)), np.int64)
-        flows[0], flows[1] = event_bytes, self.stored_bytes(decision, event_bytes)
+        picked = np.concatenate([np.zeros(0, np.int32), *(own.event_row for own in decision.picked.values())])
+        sizes = _Sizes(event_bytes, self._candidate_bytes, picked, weighing.one * SQUARED_BYTES)
+        sums = _sum(
+            decision.passed, decision.lines, decision.multiplicity, self._menu.rules.stores_event, sizes, moments
+        )
         counts = {
-            "line_kept_events": fired.sum(axis=1),
-            **weighing.counts("line_events", events),
-            **weighing.counts("line_overlap_events", overlap),
-            **weighing.counts("menu_events", np.array([moments.sum(axis=1), kept_moments.sum(axis=1)]).T),
-            **self._sizes("line_bytes", line_bytes, kept_moments),
-            **self._sizes("menu_bytes", flows, moments),
+            "line_kept_events": sums.line_kept_events,
+            **weighing.counts("line_events", sums.line_events),
+            **weighing.counts("line_overlap_events", sums.line_overlap_events),
+            **weighing.counts("menu_events", sums.menu_events),
         }
-        return LineCounts(int(flows[1].sum()), counts)
+        for name, both in (("line_bytes", sums.line_bytes), ("menu_bytes", sums.menu_bytes)):
+            counts[name], counts[name + VARIANCE] = both[0], both[1]
+        return LineCounts(sums.bytes_kept, counts)
 
-    def stored_bytes(self, decision: Decision, event_bytes: NDArray[np.int64]) -> NDArray[np.int64]:
-        """For each event. What several lines ask for is stored once."""
-        stored: NDArray[np.int64] = decision.whole * event_bytes
-        stored[decision.kept] += RECORD_BYTES
-        for picked in decision.picked.values():
-            np.add.at(stored, picked.event_row, self._candidate_bytes)
-        return stored
 
-    def summarise(self, totals: Totals, beam_seconds: float | None = None) -> dict[str, dict[str, Any]]:
-        """summary.json's `lines`. With the beam time that the run covers, also rates as that beam would give them."""
-        lines: dict[str, dict[str, Any]] = {}
-        for name in self._menu.names:
-            events = {count: totals.get("line_events", name, count) for count in COUNTS}
-            size = totals.get("line_bytes", name)
-            shared = {other: totals.get("line_overlap_events", name, other).amount for other in self._menu.names}
-            lines[name] = {
-                "kept": int(totals.values("line_kept_events", name)),
-                **{count: figure.amount for count, figure in events.items()},
-                "bytes": size.amount,
-                "overlap": {other: count for other, count in shared.items() if other != name},
-            }
-            if beam_seconds:
-                lines[name] |= {
-                    "inclusive_hz": as_json(events["inclusive"].times(1 / beam_seconds)),
-                    "exclusive_hz": as_json(events["exclusive"].times(1 / beam_seconds)),
-                    "bytes_per_s": as_json(size.times(1 / beam_seconds)),
-                }
-        return lines
+@inline
+def _add_event(sums: Integers, moments: Moments, event: int) -> None:
+    for moment in range(len(moments)):
+        sums[moment] += moments[moment, event]
 
-    def _sizes(self, name: str, sizes: NDArray[np.int64], moments: Moments) -> dict[str, NDArray[np.int64]]:
-        # Each event is rounded on its own, so that the total does not depend on how events fall into slices.
-        squares = np.rint(sizes * (sizes * (moments[-1] / (self._weighing.one * SQUARED_BYTES))))
-        return {name: sizes @ moments[0], name + VARIANCE: squares.astype(np.int64).sum(axis=1)}
+
+@inline
+def _add_size(sums: Integers, size: int, moments: Moments, event: int, squares_unit: int) -> None:
+    # Each event is rounded on its own, so that the total does not depend on how events fall into slices.
+    sums[0] += size * moments[0, event]
+    sums[1] += np.int64(np.rint(size * (size * (moments[-1, event] / squares_unit))))
+
+
+@compiled
+def _sum(
+    passed: NDArray[np.bool_],
+    fired: Integers,
+    multiplicity: Integers,
+    stores_event: NDArray[np.bool_],
+    sizes: _Sizes,
+    moments: Moments,
+) -> _Sums:
+    lines = len(passed)
+    events, overlap = (
+        np.zeros((len(moments), lines, len(COUNTS)), np.int64),
+        np.zeros((len(moments), lines, lines), np.int64),
+    )
+    flows, flow_bytes = np.zeros((len(moments), len(FLOWS)), np.int64), np.zeros((2, len(FLOWS)), np.int64)
+    line_bytes, kept_events = np.zeros((2, lines), np.int64), np.zeros(lines, np.int64)
+    stored = np.zeros(len(fired), np.int64)  # what several lines ask for is stored once
+    for event in sizes.picked:
+        stored[event] += sizes.candidate
+    for event, bits in enumerate(fired):
+        _add_event(flows[:, OFFERED], moments, event)
+        _add_size(flow_bytes[:, OFFERED], sizes.event[event], moments, event, sizes.squares_unit)
+        is_whole = False
+        for line in range(lines):
+            if passed[line, event]:
+                _add_event(events[:, line, PASSED], moments, event)
+            if not bits >> line & 1:
+                continue
+            kept_events[line] += 1
+            is_whole |= stores_event[line]
+            _add_event(events[:, line, INCLUSIVE], moments, event)
+            if bits == 1 << line:
+                _add_event(events[:, line, EXCLUSIVE], moments, event)
+            for other in range(lines):
+                if bits >> other & 1:
+                    _add_event(overlap[:, line, other], moments, event)
+            size = RECORD_BYTES + stores_event[line] * sizes.event[event] + multiplicity[line, event] * sizes.candidate
+            _add_size(line_bytes[:, line], size, moments, event, sizes.squares_unit)
+        if bits:
+            stored[event] += RECORD_BYTES + is_whole * sizes.event[event]
+            _add_event(flows[:, KEPT], moments, event)
+            _add_size(flow_bytes[:, KEPT], stored[event], moments, event, sizes.squares_unit)
+    return _Sums(events, overlap, flows, line_bytes, flow_bytes, kept_events, stored.sum())

@@ -4,28 +4,23 @@ Every line draws its prescale from a hash of its own, so the draws are independe
 lines i is kept with probability 1 − Π(1 − 1/prescale_i). Its weight is the inverse of that (Horvitz–Thompson).
 """
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from consumers.menu.settings import OVERSIZED, Line
+from consumers.menu.menu import Columns, Menu, Rows, Rules, counted_by
 from stream.data import hashing
+from stream.kernels.compile import compiled, inline
 
-Columns = Mapping[str, NDArray[Any]]
-Rows = NDArray[np.intp]
-
-RECORD_BYTES = 24
-"""Of a kept event's record: its identity, lines and two weights."""
+inline(hashing.stirred)
 
 
-@dataclass(frozen=True)
-class Picked:
+class Picked(NamedTuple):
     """The candidates of one channel that a fired line counted."""
 
     rows: Rows
@@ -41,8 +36,10 @@ class Decision:
     identity: NDArray[np.int64]
     counted: tuple[Rows, ...]
     """For each of the user's lines, the candidates that meet its cuts, in whatever event."""
+    picked: Mapping[str, Picked]
+    """By channel. One without such candidates is absent."""
     multiplicity: NDArray[np.int64]
-    """How many of those each event has."""
+    """How many counted candidates each event has."""
     passed: NDArray[np.bool_]
     """Before the prescale."""
     fired: NDArray[np.bool_]
@@ -52,112 +49,121 @@ class Decision:
     kept: Rows
     whole: NDArray[np.bool_]
     """For each event, whether a line that stores events fired."""
-    picked: Mapping[str, Picked]
-    """By channel. One without such candidates is absent."""
-
-    @property
-    def digest(self) -> int:
-        return hashing.digest(self.identity[self.kept], self.lines[self.kept])
+    digest: int
 
 
-def counted_by(line: Line, candidates: Columns) -> Rows:
-    """The rows that meet a line's cuts."""
-    good = candidates["accepted"] if line.threshold is None else candidates["score"] >= np.float32(line.threshold)
-    rows = good.nonzero()[0]
-    for column, (low, high) in line.ranges.items():
-        values = candidates[column][rows]
-        rows = rows[(values >= low) & (values < high)]
-    return rows
+class _Counted(NamedTuple):
+    """All lines' candidates, one line after another."""
+
+    rows: Rows
+    event_row: NDArray[np.int32]
+    starts: NDArray[np.int64]
 
 
-class Menu:
-    def __init__(self, lines: Mapping[str, Line]) -> None:
-        self.lines = dict(lines)
-        self.names = (*lines, OVERSIZED)
-        self.channels = tuple(dict.fromkeys(line.channel for line in lines.values()))
-        every = [*lines.values(), Line()]
-        self.stores_event = np.array([line.store == "event" for line in every])
-        self._at_least = np.array([[line.at_least] for line in every])
-        self._bits = 1 << np.arange(len(every), dtype=np.int64)
-        self._chance = np.array([1 / line.prescale for line in every])
-        self._prescaled = np.flatnonzero(self._chance < 1)
-        self._salts = np.array([_salt(self.names[place]) for place in self._prescaled], np.uint64)
-        self._limits = (self._chance[self._prescaled, None] * 2.0**64).astype(np.uint64)
-        self.schema = pa.schema(
-            [("event", pa.int64()), ("lines", pa.int64()), ("weight", pa.float32()), ("weight_whole", pa.float32())]
-            + [(f"line_{name}", pa.bool_()) for name in self.names],
-            metadata={"flesim.lines": json.dumps(self.names)},
-        )
-
-    def decide(
-        self,
-        identity: NDArray[np.int64],
-        candidates: Mapping[str, Columns],
-        oversized: NDArray[np.bool_] | None = None,
-    ) -> Decision:
-        """Candidates need `event_row` and `accepted`, and the columns that a line cuts on."""
-        events = len(identity)
-        multiplicity = np.zeros((len(self.names), events), np.int64)
-        counted = tuple(counted_by(line, candidates[line.channel]) for line in self.lines.values())
-        homes = [
-            candidates[line.channel]["event_row"][rows] for line, rows in zip(self.lines.values(), counted, strict=True)
-        ]
-        for place, home in enumerate(homes):
-            if len(home):
-                multiplicity[place] = np.bincount(home, minlength=events)
-        passed = multiplicity >= self._at_least
-        if oversized is not None:
-            passed[-1] = oversized
-        fired = passed.copy()
-        if len(self._prescaled):
-            draws = hashing.mix(np.tile(identity, len(self._salts)), self._salts.repeat(events))
-            fired[self._prescaled] &= draws.reshape(len(self._salts), events) < self._limits
-        lines = self._bits @ fired
-        picked = self._pick(candidates, counted, homes, passed, fired)
-        whole = self.stores_event @ fired
-        return Decision(identity, counted, multiplicity, passed, fired, lines, lines.nonzero()[0], whole, picked)
-
-    def records(self, decision: Decision) -> pa.RecordBatch:
-        """A row per kept event. `weight` is for sums over all of them, and `weight_whole` over those stored whole."""
-        kept = decision.kept
-        passed, whole = decision.passed[:, kept], decision.whole[kept]
-        weight_whole = np.zeros(len(kept), np.float32)
-        weight_whole[whole] = self._weight(passed[:, whole] & self.stores_event[:, None])
-        columns = [decision.identity[kept], decision.lines[kept], self._weight(passed), weight_whole]
-        return pa.RecordBatch.from_arrays([*columns, *decision.fired[:, kept]], schema=self.schema)
-
-    def _pick(
-        self,
-        candidates: Mapping[str, Columns],
-        counted: tuple[Rows, ...],
-        homes: list[NDArray[Any]],
-        passed: NDArray[np.bool_],
-        fired: NDArray[np.bool_],
-    ) -> dict[str, Picked]:
-        any_fired = np.asarray(fired.any(axis=1)).tolist()
-        picked = {}
-        for channel in self.channels:
-            places = [place for place, line in enumerate(self.lines.values()) if line.channel == channel]
-            if not any(any_fired[place] for place in places):
-                continue
-            event_row = candidates[channel]["event_row"]
-            lines = np.zeros(len(event_row), np.int64)
-            uses = np.zeros((len(self.names), len(event_row)), np.bool_)
-            for place in places:
-                uses[place, counted[place]] = True
-                if any_fired[place]:
-                    lines[counted[place][fired[place, homes[place]]]] |= self._bits[place]
-            rows = lines.nonzero()[0]
-            if len(rows):
-                home = event_row[rows]
-                picked[channel] = Picked(rows, home, lines[rows], self._weight(uses[:, rows] & passed[:, home]))
-        return picked
-
-    def _weight(self, passed: NDArray[np.bool_]) -> NDArray[np.float32]:
-        missed = (1 - passed * self._chance[:, None]).prod(axis=0)
-        weight: NDArray[np.float32] = (1 / (1 - missed)).astype(np.float32)
-        return weight
+class _Verdicts(NamedTuple):
+    multiplicity: NDArray[np.int64]
+    passed: NDArray[np.bool_]
+    fired: NDArray[np.bool_]
+    lines: NDArray[np.int64]
+    kept: Rows
+    whole: NDArray[np.bool_]
+    digest: int
 
 
-def _salt(name: str) -> int:
-    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little")
+def decide(
+    menu: Menu,
+    identity: NDArray[np.int64],
+    candidates: Mapping[str, Columns],
+    oversized: NDArray[np.bool_] | None = None,
+) -> Decision:
+    """Candidates need `event_row` and `accepted`, and the columns that a line cuts on."""
+    tables = [candidates[line.channel] for line in menu.lines.values()]
+    rows = tuple(map(counted_by, menu.lines.values(), tables))
+    homes = np.concatenate([table["event_row"].take(own) for table, own in zip(tables, rows, strict=True)])
+    counted = _Counted(np.concatenate(rows), homes, np.array([*accumulate(map(len, rows), initial=0)]))
+    verdicts = _judge(menu.rules, identity, counted, np.zeros(len(identity), bool) if oversized is None else oversized)
+    picked = {
+        channel: _pick(menu.rules, places, counted, verdicts.passed, verdicts.fired)
+        for channel, places in menu.places.items()
+    }
+    return Decision(identity, rows, {name: own for name, own in picked.items() if len(own.rows)}, *verdicts)
+
+
+def records(menu: Menu, decision: Decision) -> pa.RecordBatch:
+    """A row per kept event. `weight` is for sums over all of them, and `weight_whole` over those stored whole."""
+    kept = decision.kept
+    weights = _event_weights(menu.rules, decision.passed, decision.whole, kept)
+    columns = [decision.identity[kept], decision.lines[kept], *weights, *decision.fired[:, kept]]
+    return pa.RecordBatch.from_arrays(columns, schema=menu.schema)
+
+
+@inline
+def _hash(identity: int, salt: int) -> np.uint64:
+    return np.uint64(hashing.stirred(hashing.stirred(np.uint64(identity)) + np.uint64(salt)))
+
+
+@inline
+def _weight(missed: float) -> np.float32:
+    return np.float32(1 / (1 - missed))
+
+
+@compiled
+def _judge(rules: Rules, identity: NDArray[np.int64], counted: _Counted, oversized: NDArray[np.bool_]) -> _Verdicts:
+    shape = len(rules.chance), len(identity)
+    multiplicity, passed, fired = np.zeros(shape, np.int64), np.empty(shape, np.bool_), np.empty(shape, np.bool_)
+    lines, whole = np.zeros(len(identity), np.int64), np.zeros(len(identity), np.bool_)
+    for line in range(len(counted.starts) - 1):
+        for event in counted.event_row[counted.starts[line] : counted.starts[line + 1]]:
+            multiplicity[line, event] += 1
+    for line in range(len(passed)):
+        for event in range(len(identity)):
+            enough = multiplicity[line, event] >= rules.at_least[line]
+            fires = passed[line, event] = enough if line + 1 < len(passed) else oversized[event]
+            if rules.chance[line] < 1:
+                fires &= _hash(identity[event], rules.salt[line]) < np.uint64(rules.chance[line] * 2.0**64)
+            fired[line, event] = fires
+            lines[event] |= np.int64(fires) << line
+            whole[event] |= fires & rules.stores_event[line]
+    kept, digest = np.flatnonzero(lines), np.uint64(0)
+    for event in kept:
+        digest += _hash(identity[event], lines[event])
+    return _Verdicts(multiplicity, passed, fired, lines, kept, whole, digest)  # type: ignore[arg-type]
+
+
+@compiled
+def _pick(rules: Rules, places: Rows, counted: _Counted, passed: NDArray[np.bool_], fired: NDArray[np.bool_]) -> Picked:
+    """Merges these lines' lists of candidates, each of which is in order."""
+    heads, stops = counted.starts[places], counted.starts[places + 1]
+    room, filled = (stops - heads).sum(), 0
+    rows, event_row = np.empty(room, np.intp), np.empty(room, np.int32)
+    lines, weight = np.empty(room, np.int64), np.empty(room, np.float32)
+    while True:
+        first = -1
+        for which in range(len(places)):
+            if heads[which] < stops[which] and (first < 0 or counted.rows[heads[which]] < counted.rows[first]):
+                first = heads[which]
+        if first < 0:
+            return Picked(rows[:filled], event_row[:filled], lines[:filled], weight[:filled])
+        row, event, bits, missed = counted.rows[first], counted.event_row[first], 0, 1.0
+        for which, line in enumerate(places):
+            if heads[which] < stops[which] and counted.rows[heads[which]] == row:
+                heads[which] += 1
+                bits |= np.int64(fired[line, event]) << line
+                missed *= 1 - passed[line, event] * rules.chance[line]
+        if bits:
+            rows[filled], event_row[filled], lines[filled], weight[filled] = row, event, bits, _weight(missed)
+            filled += 1
+
+
+@compiled
+def _event_weights(
+    rules: Rules, passed: NDArray[np.bool_], whole: NDArray[np.bool_], kept: Rows
+) -> NDArray[np.float32]:
+    weights = np.empty((2, len(kept)), np.float32)
+    for place, event in enumerate(kept):
+        missed = missed_whole = 1.0
+        for line in range(len(passed)):
+            missed *= 1 - passed[line, event] * rules.chance[line]
+            missed_whole *= 1 - (passed[line, event] & rules.stores_event[line]) * rules.chance[line]
+        weights[0, place], weights[1, place] = _weight(missed), _weight(missed_whole) if whole[event] else 0
+    return weights

@@ -4,6 +4,10 @@ from enum import IntEnum
 
 from stream.data.channels import CHANNELS
 
+LABELS = ("signal", "physical", "ghost")
+SIGNAL, PHYSICAL, GHOST = range(3)
+"""What a candidate can be."""
+
 FATES = ("alone", "merged", "split", "missed")
 """What event building can make of a collision."""
 

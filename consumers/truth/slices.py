@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from consumers.cbm.reconstruction.finder import Found
 from consumers.truth.collisions import TrueCollisions, follow
-from consumers.truth.knowledge import Knowledge
-from consumers.truth.matching import SIGNAL, Labels, label_cascades, label_pairs
+from consumers.truth.knowledge import SIGNAL, Knowledge
+from consumers.truth.matching import Labels, label_cascades, label_pairs
+from stream.data.batches import Columns, columns_of
 from stream.data.candidates import Candidates
 from stream.data.channels import CHANNELS
 from stream.data.errors import BadInput
 from stream.data.tracks import Events
 from stream.data.truth import COLLISIONS, DECAYS, TRACK_TRUTH
-
-Columns = dict[str, NDArray[Any]]
+from stream.kernels.compile import compiled
 
 _NEEDED = {
     "tracks": (TRACK_TRUTH, ("mc_pdg", "mc_mother", "mc_mother_pdg", "collision", "decay")),
@@ -54,8 +54,7 @@ class SliceTruth:
             raise BadInput(f"the slice has {tracks} tracks, but truth for {batches['tracks'].num_rows}")
         if knowledge is Knowledge.FULL:
             for name, column, target, least in _REFERENCES:
-                rows = tables[name][column]
-                if len(rows) and not (least <= rows.min() and rows.max() < batches[target].num_rows):
+                if not _is_within(tables[name][column], least, batches[target].num_rows):
                     raise BadInput(f"the truth's {name}.{column} names a row that {target} does not have")
 
     def match(self, events: Events, found: Found) -> Matched:
@@ -101,7 +100,12 @@ def _read(batches: Mapping[str, pa.RecordBatch], name: str) -> Columns:
     schema, needed = _NEEDED[name]
     if name not in batches or not batches[name].schema.equals(schema):
         raise BadInput(f"the slice's truth needs a batch `{name}` with the columns {', '.join(schema.names)}")
-    columns = {column: batches[name].column(column) for column in needed}
-    if any(values.null_count for values in columns.values()):
-        raise BadInput(f"the truth's `{name}` has empty values")
-    return {column: values.to_numpy(zero_copy_only=False) for column, values in columns.items()}
+    return columns_of(batches[name], needed)
+
+
+@compiled
+def _is_within(rows: NDArray[np.int32], least: int, stop: int) -> bool:
+    inside = True
+    for place in range(len(rows)):
+        inside &= (rows[place] >= least) & (rows[place] < stop)
+    return inside

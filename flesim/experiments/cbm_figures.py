@@ -6,10 +6,9 @@ from typing import Any
 
 from consumers.cbm.tallies import DENOMINATORS, SELECTIONS, CbmTallies
 from consumers.cbm.windows import SIDEBAND_SCALE
-from consumers.menu.counting import LineCounter, reduction
 from consumers.menu.figures import Measured, Totals, as_json
-from consumers.truth.knowledge import FATES
-from consumers.truth.matching import LABELS
+from consumers.menu.tallies import reduction, summarise_lines
+from consumers.truth.knowledge import FATES, LABELS
 from flesim.reports.units import ABSENT, percent, with_error
 
 SYMBOLS = {
@@ -79,7 +78,6 @@ class CbmFigures:
 
     def __init__(self, counted: CbmTallies, totals: Totals) -> None:
         self.counted, self.totals = counted, totals
-        self.lines = LineCounter(counted.menu, weighing=counted.weighing)
         self._distinct_share = float(totals.distinct("tracks") / max(float(totals.values("tracks")), 1))
 
     @property
@@ -121,7 +119,7 @@ class CbmFigures:
 
     def summary(self) -> dict[str, Any]:
         totals = self.totals
-        lines = self.lines.summarise(totals, self.beam_seconds)
+        lines = summarise_lines(self.counted.menu, totals, self.beam_seconds)
         for name in self.counted.labelled_lines:
             peak = self._by_truth("line_candidates", name)
             lines[name]["efficiency"] = as_json(self.line_efficiency(name))

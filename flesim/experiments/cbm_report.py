@@ -3,8 +3,7 @@
 from consumers.cbm.tallies import DENOMINATORS, SELECTIONS
 from consumers.cbm.windows import bin_width, mass_edges, peak_half_width
 from consumers.menu.figures import Measured
-from consumers.truth.knowledge import FATES
-from consumers.truth.matching import LABELS
+from consumers.truth.knowledge import FATES, LABELS
 from flesim.experiments.cbm_figures import COMPARED, SYMBOLS, CbmFigures, shown
 from flesim.experiments.menu_report import menu_chapter
 from flesim.reports import plots

@@ -10,10 +10,11 @@ from pydantic import Field, field_validator
 
 from consumers.gluex.cuts import PAPER_CURVES, Curves
 from consumers.gluex.tallies import CONFUSION, FATES, IDENTIFIED, METHODS, TRUTH_TALLIES
-from consumers.menu.counting import LineCounter
-from consumers.menu.decision import Menu
 from consumers.menu.figures import Totals
+from consumers.menu.menu import Menu
 from consumers.menu.settings import Line, Lines
+from consumers.menu.tallies import line_tallies, summarise_lines
+from consumers.menu.weights import Weighing
 from flesim import models
 from flesim.reports.blocks import Chapter
 from flesim.reports.units import percent
@@ -22,7 +23,7 @@ from flesim.studies.pid.folders import load_identifier, model_file, read_curves
 from flesim.studies.pid.scores import Scores
 from producers.gluex.plan import GunPlan, GunSettings
 from stream.data.errors import BadInput
-from stream.data.gluex import CHARGED_CLASSES, CONFIDENCE, IDENTIFIED_PARTICLES, KINDS, NO_ID, VERDICTS, row_bytes
+from stream.data.gluex import CHARGED_CLASSES, CONFIDENCE, KINDS, NO_ID, VERDICTS
 from stream.data.outcome import Counts, Processor, Tally
 from stream.data.tables.output import file_hash
 from stream.data.timeslice import Plan, Source
@@ -71,7 +72,6 @@ class Gluex:
     def __init__(self, settings: GluexSettings) -> None:
         self.settings = settings
         self._menu = Menu(settings.lines)
-        self._lines = LineCounter(self._menu, row_bytes(IDENTIFIED_PARTICLES))
 
     def check(self) -> None:
         self._identifier()
@@ -102,7 +102,7 @@ class Gluex:
         counted = Totals(self._tallies, totals, distinct)
         identified = dict(zip(VERDICTS, counted.values(IDENTIFIED.name).astype(int).tolist(), strict=True))
         methods = {method: scores.summary() for method, scores in self._scores(counted).items()}
-        return {"pid": {"identified": identified, **methods}, "lines": self._lines.summarise(counted)}
+        return {"pid": {"identified": identified, **methods}, "lines": summarise_lines(self._menu, counted)}
 
     def headlines(self, totals: Counts, distinct: Counts) -> Mapping[str, str]:
         counted = Totals(self._tallies, totals, distinct)
@@ -126,7 +126,7 @@ class Gluex:
 
     @cached_property
     def _tallies(self) -> list[Tally]:
-        return [IDENTIFIED, *(TRUTH_TALLIES if self.settings.gun.truth else ()), *self._lines.tallies()]
+        return [IDENTIFIED, *(TRUTH_TALLIES if self.settings.gun.truth else ()), *line_tallies(self._menu, Weighing())]
 
     def _scores(self, counted: Totals) -> dict[str, Scores]:
         if CONFUSION.name not in counted:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from consumers.menu.decision import Menu
 from consumers.menu.figures import Measured, Totals
+from consumers.menu.menu import Menu
 from consumers.menu.settings import Line
 from flesim.reports import plots
 from flesim.reports.blocks import Block, Cell, Chapter, Table

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from consumers.cbm.features import Scorer
 from consumers.cbm.windows import in_peak
 from consumers.inference.model import Model
-from consumers.truth.matching import GHOST, SIGNAL
+from consumers.truth.knowledge import GHOST, SIGNAL
 from flesim.studies.lambda_paper.peak_fit import PeakFit, fit_peak
 from flesim.studies.lambda_paper.spectra import Chunk, Selection, Spectrum, fill, standard
 from flesim.training.cbm import blind

@@ -1,6 +1,6 @@
 """The report's chapter on the paper itself, with its figures beside ours."""
 
-from consumers.truth.matching import GHOST, LABELS, PHYSICAL, SIGNAL
+from consumers.truth.knowledge import GHOST, LABELS, PHYSICAL, SIGNAL
 from flesim.reports import plots
 from flesim.reports.blocks import Block, Cell, Chapter, Table, Text
 from flesim.studies.lambda_paper import replication as published

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumers.menu.figures import Measured
-from consumers.truth.matching import GHOST, PHYSICAL, SIGNAL
+from consumers.truth.knowledge import GHOST, PHYSICAL, SIGNAL
 from flesim.studies.lambda_paper.peak_fit import PeakFit, fit_peak
 from flesim.studies.lambda_paper.sizes import Size
 from flesim.studies.lambda_paper.spectra import (

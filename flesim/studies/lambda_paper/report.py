@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from consumers.truth.matching import GHOST, PHYSICAL, SIGNAL
+from consumers.truth.knowledge import GHOST, PHYSICAL, SIGNAL
 from flesim.reports import plots
 from flesim.reports.blocks import Block, Cell, Chapter, Facts, Plot, Table, Text
 from flesim.studies.lambda_paper.comparison import OWN_POINT, RELAXED_POINT, STANDARD_POINT, Comparison

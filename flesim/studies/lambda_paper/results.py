@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from consumers.menu.figures import Measured
-from consumers.truth.matching import LABELS
+from consumers.truth.knowledge import LABELS
 from flesim.studies.lambda_paper.comparison import Comparison
 from flesim.studies.lambda_paper.peak_fit import PeakFit
 from flesim.studies.lambda_paper.replication import INPUTS, Replication, counted_purity, five_figures, paper_counts

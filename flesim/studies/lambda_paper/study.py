@@ -7,7 +7,7 @@ import numpy as np
 
 from consumers.inference.model import Model
 from consumers.menu.figures import Measured
-from consumers.truth.matching import SIGNAL
+from consumers.truth.knowledge import SIGNAL
 from flesim.studies.lambda_paper.comparison import OWN_POINT, STANDARD_POINT, Comparison, compare
 from flesim.studies.lambda_paper.other_decays import Antilambda, Competition, compete, find_antilambda
 from flesim.studies.lambda_paper.replication import INPUTS, Replication, five_figures, replicate

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from consumers.menu.decision import RECORD_BYTES
+from consumers.menu.menu import RECORD_BYTES
 from consumers.menu.settings import Line
 from flesim.studies.sample import Sample
 from flesim.studies.scan.curves import LineCurve, RunningSum

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from consumers.cbm.kept import CANDIDATE_BYTES
 from consumers.cbm.windows import in_peak, in_sidebands
-from consumers.menu.decision import RECORD_BYTES, counted_by
 from consumers.menu.figures import Measured
+from consumers.menu.menu import RECORD_BYTES, counted_by
 from consumers.menu.settings import Line
-from consumers.truth.matching import SIGNAL
+from consumers.truth.knowledge import SIGNAL
 from flesim.experiments.cbm_figures import Peak
 from flesim.studies.sample import Sample
 

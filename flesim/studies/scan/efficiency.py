@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from consumers.cbm.tallies import DENOMINATORS
 from consumers.menu.figures import Measured
-from consumers.truth.matching import SIGNAL
+from consumers.truth.knowledge import SIGNAL
 from flesim.studies.sample import Columns
 
 EDGES = {

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumers.cbm.kept import CANDIDATE_BYTES
-from consumers.menu.counting import FLOWS, LineCounter, reduction
-from consumers.menu.decision import Menu, counted_by
+from consumers.menu.counting import LineCounter
+from consumers.menu.decision import decide
 from consumers.menu.figures import Measured, Totals, as_json
+from consumers.menu.menu import Menu, counted_by
 from consumers.menu.settings import Line
-from consumers.truth.matching import SIGNAL
+from consumers.menu.tallies import FLOWS, line_tallies, reduction
+from consumers.truth.knowledge import SIGNAL
 from flesim.experiments.cbm import Cbm, CbmSettings
 from flesim.progress import progress
 from flesim.studies.sample import Columns, Sample, collect
@@ -84,10 +86,10 @@ class Scan:
         """The whole menu, decided on this sample by a run's own code, with its overlaps and prescale draws."""
         sample, menu, weighing = self.sample, Menu(self.lines), Cbm(self.settings).counted.weighing
         counter = LineCounter(menu, CANDIDATE_BYTES, weighing)
-        decision = menu.decide(sample.events["identity"], sample.candidates, sample.events["oversized"])
+        decision = decide(menu, sample.events["identity"], sample.candidates, sample.events["oversized"])
         moments = weighing.moments(len(decision.identity), sample.events["weight"])
         counts = counter.count(decision, sample.event_bytes, moments).counts
-        totals = Totals(counter.tallies(), counts, counts)
+        totals = Totals(line_tallies(menu, weighing), counts, counts)
         offered, kept = (totals.get("menu_events", flow) for flow in FLOWS)
         return {
             "keep_rate": kept.out_of(offered),

@@ -9,7 +9,8 @@ import numpy as np
 from consumers.cbm.reconstruction.events import events_of
 from consumers.cbm.reconstruction.finder import Finder
 from consumers.cbm.reconstruction.settings import CUTS
-from consumers.truth.matching import GHOST, LABELS, PHYSICAL, SIGNAL, label_pairs
+from consumers.truth.knowledge import GHOST, LABELS, PHYSICAL, SIGNAL
+from consumers.truth.matching import label_pairs
 from flesim.experiments.cbm import Cbm, CbmSettings
 from flesim.experiments.cbm_chain import make_chain
 from flesim.reports import plots

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.truth.matching import GHOST, PHYSICAL
+from consumers.truth.knowledge import GHOST, PHYSICAL
 from flesim.studies.validation.figures import Columns
 from stream.data.truth import Origin
 

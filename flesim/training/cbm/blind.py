@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from consumers.cbm.windows import bin_width, in_peak
 from consumers.inference.card import BINARY
 from consumers.inference.model import Columns, Model
-from consumers.truth.matching import SIGNAL
+from consumers.truth.knowledge import SIGNAL
 from flesim.training.cbm.collisions import taken, with_features, without
 from flesim.training.figures import threshold_keeping
 from flesim.training.recipes import BdtRecipe, MlpRecipe, Recipe

@@ -9,7 +9,7 @@ import numpy as np
 
 from consumers.inference.card import BINARY
 from consumers.inference.model import Columns
-from consumers.truth.matching import SIGNAL
+from consumers.truth.knowledge import SIGNAL
 from flesim.experiments.cbm_settings import CbmSettings
 from flesim.training.cbm.collisions import joined, simulate, taken
 from flesim.training.recipes import MlpRecipe

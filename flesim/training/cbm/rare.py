@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from consumers.cbm.chain import Chain
 from consumers.cbm.windows import SIDEBAND_BINS
 from consumers.inference.model import Model
-from consumers.truth.matching import SIGNAL
+from consumers.truth.knowledge import SIGNAL
 from flesim.experiments.cbm_settings import CbmSettings
 from flesim.progress import progress
 from flesim.studies.sample import collect

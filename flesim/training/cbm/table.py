@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from consumers.cbm.reconstruction.settings import CUTS
-from consumers.truth.matching import GHOST, LABELS, SIGNAL
+from consumers.truth.knowledge import GHOST, LABELS, SIGNAL
 from stream.data.candidates import Candidates
 from stream.data.errors import BadInput
 from stream.data.tables.reading import read_table

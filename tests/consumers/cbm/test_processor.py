@@ -10,8 +10,8 @@ import flesim
 from consumers.cbm.kept import CANDIDATE_BYTES, TRACK_BYTES
 from consumers.cbm.processor import BatchingProcessor
 from consumers.cbm.windows import in_peak, in_sidebands
-from consumers.menu.decision import RECORD_BYTES
-from consumers.truth.matching import LABELS
+from consumers.menu.menu import RECORD_BYTES
+from consumers.truth.knowledge import LABELS
 from flesim.studies.sample import collect
 from stream.data import hashing
 from stream.data.errors import BadInput

@@ -3,9 +3,11 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from consumers.menu.counting import LineCounter
-from consumers.menu.decision import RECORD_BYTES, Menu
+from consumers.menu.decision import decide, records
 from consumers.menu.figures import Measured, Totals
+from consumers.menu.menu import RECORD_BYTES, Menu
 from consumers.menu.settings import Lines
+from consumers.menu.tallies import line_tallies, summarise_lines
 from consumers.menu.weights import Weighing
 
 
@@ -50,29 +52,31 @@ SIX_CANDIDATES = {
     ],
 )
 def test_a_line_keeps_the_events_that_meet_its_cuts(line, kept):
-    assert menu_of(only=line).decide(FOUR_EVENTS, SIX_CANDIDATES).kept.tolist() == kept
+    assert decide(menu_of(only=line), FOUR_EVENTS, SIX_CANDIDATES).kept.tolist() == kept
 
 
 def test_an_oversized_event_is_kept_whole_and_flagged():
     menu = menu_of(rare={"store": "candidates", "prescale": 1e9})
-    decision = menu.decide(FOUR_EVENTS, SIX_CANDIDATES, oversized=np.array([False, False, False, True]))
-    assert menu.records(decision).to_pylist() == [
+    decision = decide(menu, FOUR_EVENTS, SIX_CANDIDATES, oversized=np.array([False, False, False, True]))
+    assert records(menu, decision).to_pylist() == [
         {"event": 40, "lines": 2, "weight": 1, "weight_whole": 1, "line_rare": False, "line_oversized": True}
     ]
 
 
 def test_bytes_and_overlaps_count_what_two_lines_share_once():
     menu = menu_of(one={"store": "candidates"}, two={"at_least": 2})
-    counter = LineCounter(menu, candidate_bytes=100)
-    counted = counter.count(menu.decide(FOUR_EVENTS, SIX_CANDIDATES), np.array([1000, 2000, 3000, 4000]))
-    lines = counter.summarise(Totals(counter.tallies(), counted.counts, counted.counts), beam_seconds=2.0)
+    counter = LineCounter(menu, 100, Weighing())
+    counted = counter.count(decide(menu, FOUR_EVENTS, SIX_CANDIDATES), np.array([1000, 2000, 3000, 4000]))
+    lines = summarise_lines(
+        menu, Totals(line_tallies(menu, Weighing()), counted.counts, counted.counts), beam_seconds=2.0
+    )
     assert counted.bytes_kept == 2 * RECORD_BYTES + 1000 + 300
     assert (lines["one"]["bytes"], lines["two"]["bytes"]) == (2 * RECORD_BYTES + 300, RECORD_BYTES + 1200)
     assert [(lines[name]["kept"], lines[name]["exclusive"]) for name in menu.names] == [(2, 1), (1, 0), (0, 0)]
     assert lines["one"]["overlap"] == {"two": 1, "oversized": 0}
     assert lines["one"]["inclusive_hz"] == pytest.approx({"value": 1.0, "error": 0.5**0.5})
     assert {name: counts.shape for name, counts in counted.counts.items()} == {
-        tally.name: tally.shape for tally in counter.tallies()
+        tally.name: tally.shape for tally in line_tallies(menu, Weighing())
     }
 
 
@@ -83,11 +87,11 @@ def test_weights_undo_overlapping_prescales():
         hard={"prescale": 2.5, "pt": [1.0, 99.0], "store": "candidates"},
         unbiased={"at_least": 0, "prescale": 20},
     )
-    decision = menu.decide(identity, candidates)
-    records = menu.records(decision)
+    decision = decide(menu, identity, candidates)
+    kept = records(menu, decision)
     for weights, truth in [
-        (records["weight"].to_numpy(), len(identity)),
-        (records["weight_whole"].to_numpy(), len(identity)),
+        (kept["weight"].to_numpy(), len(identity)),
+        (kept["weight_whole"].to_numpy(), len(identity)),
         (decision.picked["lambda"].weight, candidates["lambda"]["accepted"].sum()),
     ]:
         assert weights.sum(dtype=float) == pytest.approx(truth, abs=4 * float(np.linalg.norm(weights)))
@@ -96,9 +100,9 @@ def test_weights_undo_overlapping_prescales():
 
 def test_a_prescale_depends_on_the_event_and_the_name_alone():
     identity, candidates = random_events(2000)
-    alone = menu_of(mine={"at_least": 0, "prescale": 4}).decide(identity, candidates).fired[0]
+    alone = decide(menu_of(mine={"at_least": 0, "prescale": 4}), identity, candidates).fired[0]
     crowded = menu_of(mine={"at_least": 0, "prescale": 4}, another={"at_least": 0, "prescale": 4})
-    fired = crowded.decide(identity[::-1].copy(), candidates).fired[:, ::-1]
+    fired = decide(crowded, identity[::-1].copy(), candidates).fired[:, ::-1]
     assert np.array_equal(fired[crowded.names.index("mine")], alone)
     assert (fired[0] & fired[1]).mean() == pytest.approx(1 / 16, rel=0.3)
 
@@ -106,27 +110,29 @@ def test_a_prescale_depends_on_the_event_and_the_name_alone():
 def test_no_events_give_empty_tables_and_zero_counts():
     identity, candidates = random_events(0)
     menu = menu_of(some={"prescale": 3})
-    decision = menu.decide(identity, candidates)
-    counted = LineCounter(menu).count(decision, np.zeros(0, np.int64))
-    assert (menu.records(decision).num_rows, decision.digest, counted.bytes_kept) == (0, 0, 0)
+    decision = decide(menu, identity, candidates)
+    counted = LineCounter(menu, 0, Weighing()).count(decision, np.zeros(0, np.int64))
+    assert (records(menu, decision).num_rows, decision.digest, counted.bytes_kept) == (0, 0, 0)
     assert not any(counts.any() for counts in counted.counts.values())
 
 
 def test_embedding_weights_set_values_and_errors_but_not_the_kept_count():
     menu, weighing = menu_of(one={}), Weighing(weighted=True)
-    counter = LineCounter(menu, weighing=weighing)
+    counter = LineCounter(menu, 0, weighing)
     moments = weighing.moments(4, np.array([0.25, 2.0, 1.0, 1.0]))
-    counts = counter.count(menu.decide(FOUR_EVENTS, SIX_CANDIDATES), np.full(4, 10_000 - RECORD_BYTES), moments).counts
-    totals = Totals(counter.tallies(), counts, counts)
+    counts = counter.count(decide(menu, FOUR_EVENTS, SIX_CANDIDATES), np.full(4, 10_000 - RECORD_BYTES), moments).counts
+    totals = Totals(line_tallies(menu, weighing), counts, counts)
     assert totals.get("line_kept_events", "one").value == 2
     assert totals.get("line_events", "one", "inclusive") == pytest.approx((2.25, np.hypot(0.25, 2)))
     assert totals.get("line_bytes", "one") == pytest.approx((22_500, np.hypot(2500, 20_000)), rel=1e-4)
 
 
 def test_replay_adds_to_a_value_but_not_to_its_precision():
-    counter = LineCounter(menu_of(one={}))
+    menu = menu_of(one={})
     once = {"line_kept_events": np.array([100, 0])}
-    assert Totals(counter.tallies(), {"line_kept_events": np.array([900, 0])}, once).get("line_kept_events") == (
+    assert Totals(line_tallies(menu, Weighing()), {"line_kept_events": np.array([900, 0])}, once).get(
+        "line_kept_events"
+    ) == (
         900,
         90,
     )

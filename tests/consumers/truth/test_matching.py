@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from consumers.truth.collisions import TrueCollisions, follow
-from consumers.truth.knowledge import FATES
-from consumers.truth.matching import LABELS, label_cascades, label_pairs
+from consumers.truth.knowledge import FATES, LABELS
+from consumers.truth.matching import label_cascades, label_pairs
 from stream.data.channels import CHANNELS
 
 

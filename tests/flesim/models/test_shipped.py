@@ -4,7 +4,7 @@ import pytest
 import flesim
 from consumers.cbm.windows import in_peak, in_sidebands
 from consumers.inference.model import load_model
-from consumers.truth.matching import SIGNAL
+from consumers.truth.knowledge import SIGNAL
 from flesim.models import model_path, shipped_names
 from flesim.training.cbm import blind, paper
 from flesim.training.cbm.collisions import cbm_settings, gather, shipped, with_features, without

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import flesim
 from consumers.inference.model import load_model
-from consumers.truth.matching import LABELS
+from consumers.truth.knowledge import LABELS
 from flesim.cli import build_app
 from flesim.training import extra
 from flesim.training.cbm.collisions import cbm_settings, gather
