@@ -1,6 +1,6 @@
 """The settings that every run has. An experiment subclasses them to add its own."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -52,3 +52,7 @@ class RunSettings(Section):
     partition: PartitionSettings = PartitionSettings()
     delivery: DeliverySettings = DeliverySettings()
     network: NetworkSettings = NetworkSettings()
+
+    def fixed(self, begun: "RunSettings | None") -> Self:
+        """With the defaults that follow the load written out, as it may change. A run that has begun keeps its own."""
+        return self

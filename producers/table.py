@@ -13,10 +13,9 @@ from stream.data.tables.ordering import OrderedTracks
 from stream.data.tables.pieces import Piece, pieces
 from stream.data.tables.tracks import TracksFile
 from stream.data.timeslice import TimeSlice
-from stream.data.tracks import EVENTS, OVERLAP_PS, PRIMARY_VERTEX, Events
+from stream.data.tracks import EVENTS, OVERLAP_PS, PRIMARY_VERTEX, SLICE_TRACKS, Events
 from stream.data.truth import TRACK_TRUTH
 
-SLICE_TRACKS = 30_000
 COLLISION_GAP_PS = 10_000
 """A table without event numbers does not say what its collisions were. One is counted for each track after this long a
 silence."""
@@ -25,7 +24,8 @@ silence."""
 class TableStream:
     """Both the plan and the source. It reads forwards, so going back to an earlier slice starts the file again."""
 
-    def __init__(self, path: Path, collisions: int | None = None) -> None:
+    def __init__(self, path: Path, collisions: int | None = None, tracks: int = SLICE_TRACKS) -> None:
+        self._slice_tracks = tracks
         self._path, self._tracks = path, OrderedTracks(TracksFile(path))
         if not self._tracks.rows:
             raise BadInput(f"{path} holds no tracks")
@@ -39,7 +39,7 @@ class TableStream:
     def _plan(self, limit: int | None) -> None:
         keys: list[int] = []
         counted = 0
-        for piece in pieces(self._tracks.chunks([self._tracks.key]), SLICE_TRACKS, self._path):
+        for piece in pieces(self._tracks.chunks([self._tracks.key]), self._slice_tracks, self._path):
             starts = self._collision_keys(piece)
             keys = [*(keys[:1] or [int(piece.rows.keys[0])]), int(piece.rows.keys[-1])]
             if limit is not None and counted + len(starts) > limit:
@@ -79,7 +79,7 @@ class TableStream:
 
     def _piece(self, number: int) -> Piece:
         if self._latest is None or number < self._latest[0]:
-            self._reader = enumerate(pieces(self._tracks.chunks(), SLICE_TRACKS, self._path))
+            self._reader = enumerate(pieces(self._tracks.chunks(), self._slice_tracks, self._path))
             self._latest = None
         while self._latest is None or self._latest[0] < number:
             self._latest = None  # After an error the reader is spent, and the next call must start a new one.

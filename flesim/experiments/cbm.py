@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from consumers.cbm.tallies import CbmTallies
-from consumers.menu.decision import Menu
 from consumers.menu.figures import Totals
+from consumers.menu.menu import Menu
 from consumers.truth.knowledge import Knowledge
 from flesim.experiments.cbm_chain import IDENTIFIER, load_models, make_chain, model_paths
 from flesim.experiments.cbm_figures import CbmFigures
@@ -32,7 +32,7 @@ __all__ = ["Cbm", "CbmSettings"]
 
 class Cbm:
     def __init__(self, settings: CbmSettings) -> None:
-        self.settings = settings
+        self.settings, self._slice_tracks = settings, settings.tracks_in_a_slice
         self._streams: dict[int | None, TableStream] = {}
 
     @cached_property
@@ -86,7 +86,7 @@ class Cbm:
             return self._table_stream(collisions)
         from producers.cbm.plan import BeamPlan
 
-        return BeamPlan(self.settings.simulation, self.settings.seed, self._available(collisions))
+        return BeamPlan(self.settings.simulation, self.settings.seed, self._available(collisions), self._slice_tracks)
 
     def source(self, collisions: int | None) -> Source:
         if self.table is not None:
@@ -94,7 +94,9 @@ class Cbm:
         from producers.cbm.source import BeamSource
 
         field, seed = self.field.build(), self.settings.seed
-        return BeamSource(self.settings.simulation, field, seed, self._available(collisions), self.generator)
+        return BeamSource(
+            self.settings.simulation, field, seed, self._available(collisions), self.generator, self._slice_tracks
+        )
 
     def chain(self) -> "Chain":
         settings = self.settings
@@ -146,5 +148,5 @@ class Cbm:
 
         assert self.settings.input is not None
         if collisions not in self._streams:
-            self._streams[collisions] = TableStream(self.settings.input, collisions)
+            self._streams[collisions] = TableStream(self.settings.input, collisions, self._slice_tracks)
         return self._streams[collisions]

@@ -8,12 +8,15 @@ from pydantic import Field, field_validator, model_validator
 from consumers.cbm.reconstruction.settings import FinderSettings
 from consumers.cbm.windows import SIDEBAND_BINS, bin_width
 from consumers.menu.settings import Line, Lines
-from flesim.settings import RunSettings
+from flesim.settings import ExtraSettings, RunSettings
 from producers.cbm.settings import SimulationSettings
 from producers.generators.settings import GeneratorSettings
 from stream.data.channels import CHANNELS
 from stream.data.particles import LAMBDA
 from stream.data.tables.fields import FieldSettings
+from stream.data.tracks import LONG_SLICE_TRACKS, SLICE_TRACKS
+
+HEAVY_LOAD_HZ = 50e3
 
 ModelName = Literal["default", "paper", "bdt", "none"] | Path
 
@@ -27,6 +30,8 @@ class CbmSettings(RunSettings):
     """The least score at which a Λ is accepted. By default, the one on the model's card."""
     models: dict[str, ModelName] = Field(default={})
     """The other channels' classifiers, by channel. One that is not named has `default`."""
+    slice_tracks: int | None = Field(default=None, ge=100, le=1_000_000)
+    """About how many tracks a slice holds. By default 30,000, or 90,000 for a heavy load."""
     simulation: SimulationSettings = SimulationSettings()
     generator: GeneratorSettings = GeneratorSettings()
     field: FieldSettings = FieldSettings()
@@ -45,6 +50,20 @@ class CbmSettings(RunSettings):
     def model_names(self) -> dict[str, str | Path]:
         named = self.models | {"lambda": self.model}
         return {channel: named.get(channel, "default") for channel in self.channels}
+
+    @property
+    def tracks_in_a_slice(self) -> int:
+        """A farm's partitions must agree on it, so there it hangs on nothing that may differ between them."""
+        if self.slice_tracks:
+            return self.slice_tracks
+        if self.partition.count > 1:
+            return LONG_SLICE_TRACKS
+        is_heavy = (self.load.rate_hz or HEAVY_LOAD_HZ) >= HEAVY_LOAD_HZ
+        return LONG_SLICE_TRACKS if is_heavy and self.extra == ExtraSettings() else SLICE_TRACKS
+
+    def fixed(self, begun: RunSettings | None) -> Self:
+        chosen = begun if isinstance(begun, CbmSettings) and not self.slice_tracks else self
+        return self.model_copy(update={"slice_tracks": chosen.tracks_in_a_slice})
 
     @field_validator("lines")
     @classmethod

@@ -35,6 +35,11 @@ class RunFolder:
     path: Path
 
     @classmethod
+    def fixed(cls, out: Path | None, resume: bool, settings: RunSettings) -> RunSettings:
+        """The settings that the run there has, or would have."""
+        return settings.fixed(cls(out).settings() if resume and out is not None else None)
+
+    @classmethod
     def prepare(cls, out: Path | None, resume: bool, settings: RunSettings, terms: Mapping[str, str]) -> Self:
         if resume:
             assert out is not None

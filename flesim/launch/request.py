@@ -49,7 +49,7 @@ class Request:
             print(run_toml, file=file, flush=True)
             run = self._on(file.name)
         if self.config is not None:
-            run = own.model_copy(update={key: getattr(run, key) for key in OF_THE_RUN})
+            run = own.model_copy(update={key: getattr(run, key) for key in OF_THE_RUN}).fixed(run)
         return run.model_copy(update={"network": own.network})
 
     @property

@@ -11,12 +11,13 @@ import pyarrow as pa
 
 from producers.cbm.batch import REFERS_TO, Collided
 from producers.cbm.foreign import Generator
-from producers.cbm.plan import SLICE_TRACKS, BeamPlan, tracks_per_collision
+from producers.cbm.plan import BeamPlan, tracks_per_collision
 from producers.cbm.settings import SimulationSettings
 from producers.cbm.simulation import Simulation
 from producers.generators.collisions import Collisions
 from stream.data.tables.fields import FieldSettings
 from stream.data.tables.writing import TableWriter
+from stream.data.tracks import SLICE_TRACKS
 from stream.threads import in_order
 
 BESIDE = ("collisions", "particles", "decays")

@@ -7,10 +7,8 @@ from producers.cbm.settings import LONGEST_SLICE_S, SimulationSettings
 from producers.cbm.spectra import CENTRAL_ACCEPTED, size_at
 from stream.data.errors import BadInput
 from stream.data.timeslice import EARLIEST_PS, LATEST_PS
-from stream.data.tracks import OVERLAP_PS
+from stream.data.tracks import OVERLAP_PS, SLICE_TRACKS
 
-SLICE_TRACKS = 30_000
-"""In a slice of the default length: 3 MB."""
 MOST_SLICE_TRACKS = 2_000_000
 MOST_COLLISIONS = 10**11
 
@@ -23,12 +21,13 @@ def tracks_per_collision(settings: SimulationSettings) -> float:
 class BeamPlan:
     """Slices of one length. A collision is counted in the slice whose core holds its time."""
 
-    def __init__(self, settings: SimulationSettings, seed: int, collisions: int | None) -> None:
+    def __init__(
+        self, settings: SimulationSettings, seed: int, collisions: int | None, tracks: int = SLICE_TRACKS
+    ) -> None:
+        """`tracks` sizes the slices, unless the settings give their length."""
         self.arrivals = arrivals_of(settings.beam, seed)
         tracks_per_ps = tracks_per_collision(settings) / self.arrivals.mean_gap_ps
-        self.length_ps = round(
-            1e12 * (settings.slice_length or min(SLICE_TRACKS / tracks_per_ps / 1e12, LONGEST_SLICE_S))
-        )
+        self.length_ps = round(1e12 * (settings.slice_length or min(tracks / tracks_per_ps / 1e12, LONGEST_SLICE_S)))
         if self.length_ps * tracks_per_ps > MOST_SLICE_TRACKS:
             longest_us = MOST_SLICE_TRACKS / tracks_per_ps / 1e6
             raise BadInput(f"slice_length makes slices of over 200 MB; this beam allows at most {longest_us:.0f}us")

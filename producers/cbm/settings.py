@@ -117,7 +117,7 @@ class SimulationSettings(Section):
     detector: DetectorSettings = DetectorSettings()
     """The tracker and the time-of-flight wall."""
     slice_length: Annotated[Seconds, Field(ge=1e-6, le=LONGEST_SLICE_S)] | None = None
-    """Beam time in a slice's core. By default, what gives about 3 MB of tracks."""
+    """Beam time in a slice's core. By default, what gives about `slice_tracks` tracks."""
     truth: bool = True
     """Send the truth beside the tracks. The tracks are the same without it."""
 

@@ -12,7 +12,7 @@ from producers.cbm.emission import Emission
 from producers.cbm.foreign import Catalogue, Generator, sizes
 from producers.cbm.magnet import Ray
 from producers.cbm.particles import NO_ROOM, TRACKED, Lineage, Span, allocate, enlist
-from producers.cbm.plan import SLICE_TRACKS, tracks_per_collision
+from producers.cbm.plan import tracks_per_collision
 from producers.cbm.primaries import Collisions, emit
 from producers.cbm.response import TRACK_TIME_LIMIT_PS, follow, launch
 from producers.cbm.settings import SimulationSettings
@@ -20,6 +20,7 @@ from producers.cbm.spectra import size_at
 from producers.generators.collisions import Collisions as GivenCollisions
 from stream.data.field import Field
 from stream.data.hashing import mix
+from stream.data.tracks import LONG_SLICE_TRACKS
 from stream.data.truth import Origin
 from stream.kernels.simd import WIDTH
 
@@ -39,7 +40,7 @@ class Simulation:
         self._conversion_chance = most_conversion_chance(self._detector)
         self._emission = Emission(settings, from_file=generator is not None)
         self._catalogue = Catalogue()
-        self._at_once = min(int(1.5 * SLICE_TRACKS / tracks_per_collision(settings)), MOST_AT_ONCE)
+        self._at_once = min(int(1.5 * LONG_SLICE_TRACKS / tracks_per_collision(settings)), MOST_AT_ONCE)
         self._particles, self._flown = allocate(FIRST_CAPACITY)
         self._trail = Ray(*np.zeros((len(Ray._fields), len(self._detector.stations.z) * WIDTH), np.float32))
         self._brood = Brood(np.zeros(MOST_PRODUCTS, np.int32), np.zeros(MOST_PRODUCTS))

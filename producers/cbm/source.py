@@ -10,7 +10,7 @@ from producers.cbm.settings import SimulationSettings
 from producers.cbm.simulation import Simulation
 from stream.data.field import Field
 from stream.data.timeslice import TimeSlice
-from stream.data.tracks import OVERLAP_PS
+from stream.data.tracks import OVERLAP_PS, SLICE_TRACKS
 
 
 class BeamSource:
@@ -23,10 +23,11 @@ class BeamSource:
         seed: int,
         collisions: int | None,
         generator: Generator | None = None,
+        tracks: int = SLICE_TRACKS,
     ) -> None:
         if generator is not None:
             collisions = len(generator) if collisions is None else min(collisions, len(generator))
-        self.plan = BeamPlan(settings, seed, collisions)
+        self.plan = BeamPlan(settings, seed, collisions, tracks)
         self._simulation = Simulation(settings, field, seed, generator)
         self._truth = settings.truth
 

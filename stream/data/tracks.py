@@ -18,6 +18,9 @@ TRACKS = pa.schema([("time", pa.int64()), *((name, pa.float32()) for name in (*S
 EVENTS = pa.schema([("event", pa.int64()), ("tracks", pa.int32()), *((name, pa.float32()) for name in PRIMARY_VERTEX)])
 """A slice's `events`, only when they come ready built. Each owns the next `tracks` rows; a NaN vertex is fitted."""
 
+SLICE_TRACKS, LONG_SLICE_TRACKS = 30_000, 90_000
+"""A usual slice has 3 MB. Under a heavy load, a worker's fixed cost for each slice matters more than its latency."""
+
 LONGEST_EVENT_PS = 200_000
 OVERLAP_PS = 500_000
 """On each side of a core. It exceeds the longest event and the neighbourhood that event building looks at, together."""

@@ -2,7 +2,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from producers import table as table_stream
 from producers.table import TableStream
 from stream.data.errors import BadInput
 from stream.data.tables import ordering, parquet, pieces
@@ -18,7 +17,6 @@ SHUFFLED = TABLE.take(np.random.default_rng(1).permutation(len(TABLE)))
 @pytest.fixture
 def streamed(tmp_path, monkeypatch):
     """With every size made small, a table of a thousand rows is larger than memory."""
-    monkeypatch.setattr(table_stream, "SLICE_TRACKS", 100)
     monkeypatch.setattr(parquet, "CHUNK_ROWS", 70)
     monkeypatch.setattr(ordering, "SORT_ROWS", 200)
     monkeypatch.setattr(ordering, "SAMPLE_STEP", 10)
@@ -26,7 +24,7 @@ def streamed(tmp_path, monkeypatch):
     def stream(table, collisions=None):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.parquet"
         write_table(path, table, None)
-        source = TableStream(path, collisions)
+        source = TableStream(path, collisions, tracks=100)
         return source, [source.make(number) for number in range(source.slices)]
 
     return stream

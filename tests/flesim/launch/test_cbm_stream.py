@@ -11,7 +11,8 @@ import pytest
 
 from consumers.store.reading import read_kept
 from flesim.config import load_settings
-from flesim.launch.launcher import Launch
+from flesim.launch.launcher import Launch, run
+from stream.delivery import inbox
 from tests.support.delivery_runs import assert_balanced, flows, until
 
 SMALL = ["events=2500", "simulation.slice_length=5us", "finder.max_tracks=600", "load.rate=max", "report=false"]
@@ -74,3 +75,27 @@ def test_events_past_the_limit_of_multiplicity_are_kept_and_flagged_and_stall_no
     events = read_kept(plain.path, "events")
     assert plain.summary()["status"] == "complete"
     assert 0 < sum(events["line_oversized"].to_pylist()) < events.num_rows
+
+
+@pytest.mark.skipif(not inbox.AVAILABLE, reason="slots need Linux")
+@pytest.mark.parametrize("shared", [True, False])
+def test_slices_go_through_memory_or_sockets_as_asked_and_give_the_same(plain, tmp_path, shared):
+    settings = load_settings(None, [*SMALL, f"delivery.shared_memory={str(shared).lower()}", "load.rate=1kHz"])
+    with Launch(settings, tmp_path) as launch:
+        flows(launch.folder, launch)
+        mapped = [each.path for each in psutil.Process(launch.pids("work")[0]).memory_maps()]
+        summary = launch.wait().summary()
+    assert any("memfd:flesim" in path for path in mapped) == shared
+    for key in ("digest", "events", "lambda", "bytes"):
+        assert summary[key] == plain.summary()[key]
+
+
+def test_a_run_resumed_at_another_rate_keeps_its_slices(tmp_path):
+    common = ["events=6000", "report=false", "store.mode=none"]
+    with Launch(load_settings(None, [*common, "load.rate=1kHz"]), tmp_path / "slow") as launch:
+        flows(launch.folder, launch, slices=2)
+    resumed = run(load_settings(None, [*common, "load.rate=max"]), tmp_path / "slow", resume=True).summary()
+    fast = run(load_settings(None, [*common, "load.rate=max"]), tmp_path / "fast").summary()
+    assert (resumed["slices"]["offered"], fast["slices"]["offered"]) == (20, 7)
+    for key in ("digest", "collisions", "events", "lambda"):
+        assert resumed[key] == fast[key]

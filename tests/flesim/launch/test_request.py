@@ -68,3 +68,21 @@ def test_a_folder_that_cannot_be_made_or_holds_a_run_is_refused(tmp_path):
     Launch(settings, tmp_path / "run")
     with pytest.raises(BadInput, match="already holds a run"):
         Launch(settings, tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "tracks"),
+    [
+        ([], 30_000),
+        (["load.rate=50kHz"], 90_000),
+        (["load.rate=max"], 90_000),
+        (["load.rate=max", "extra.bytes_per_collision=100kB"], 30_000),
+        (["partition.count=2", "extra.cpu_per_track=1us"], 90_000),
+        (["load.rate=max", "slice_tracks=5000"], 5000),
+    ],
+)
+def test_the_load_sizes_the_slices_and_every_role_takes_the_size_that_the_run_began_with(overrides, tracks):
+    run = Request("minbias", overrides).settings().fixed(None)
+    assert run.slice_tracks == tracks
+    for request in (Request(), Request("minbias"), Request(None, ["extra.cpu_per_track=9us"])):
+        assert request.joined(settings_toml(run)).slice_tracks == tracks
