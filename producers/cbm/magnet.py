@@ -14,13 +14,14 @@ from stream.data.field import KAPPA, Field
 from stream.kernels.compile import inline
 from stream.kernels.lanes import HALF, ONE, TWO, ZERO, Array, F, Real, clip, spread, sqrt
 
-DEGREE, DEGREE_Z = 4, 2
-POWERS = [
-    (i, j, k)
-    for k in reversed(range(DEGREE_Z + 1))
-    for j in reversed(range(DEGREE + 1 - k))
-    for i in reversed(range(DEGREE + 1 - k - j))
-]
+DEGREE = 4
+SYMMETRIES = ((0, 0), (1, 0), (0, 1), (1, 1))
+"""Whether a term is odd in x, and in y. A dipole's mirror planes leave each component one of these."""
+EVEN_POWERS = (
+    *((0, 0, 0), (2, 0, 0), (0, 2, 0), (4, 0, 0), (2, 2, 0), (0, 4, 0)),
+    *((0, 0, 1), (2, 0, 1), (0, 2, 1), (0, 0, 2), (2, 0, 2), (0, 2, 2)),
+)
+"""Of x, y and z, in the terms that each symmetry's factor multiplies. Those that it takes beyond DEGREE stay zero."""
 LEAST_HALF_WIDTH_CM = 10.0
 WORST_FIT = 0.05
 """The largest rms misfit in a slab, as a share of the strongest field."""
@@ -36,7 +37,9 @@ class Magnet(NamedTuple):
     z_middle: Array
     per_half_width: Array
     coefficients: Array
-    """By slab, term and component, in GeV/c per cm."""
+    """By slab, component, symmetry and term, in GeV/c per cm."""
+    present: Array
+    """By component and symmetry: whether any of its coefficients is not zero."""
     integral: Real
     """Of the field across the beam, along its axis, in GeV/c."""
 
@@ -68,13 +71,14 @@ def fit_magnet(field: Field, edges_cm: Array, outer_slope: float) -> Magnet:
     """Within the cone that the stations cover; beyond it the field is taken as at its edge."""
     nodes = np.polynomial.chebyshev.chebpts1(9)
     u, v, w = (axis.ravel() for axis in np.meshgrid(nodes, nodes, nodes[::2]))
+    powers = [(i + odd_x, j + odd_y, k) for odd_x, odd_y in SYMMETRIES for i, j, k in EVEN_POWERS]
     middles = (edges_cm[1:] + edges_cm[:-1]) / 2
     half_widths = np.maximum(edges_cm[1:] * outer_slope, LEAST_HALF_WIDTH_CM)
     coefficients, misfits, strongest = [], [], 0.0
     for (start, end), middle, half_width in zip(pairwise(edges_cm), middles, half_widths, strict=True):
         dz = w * (end - start) / 2
         tesla = np.column_stack(field.at(u * half_width, v * half_width, middle + dz))
-        terms = np.column_stack([u**i * v**j * dz**k for i, j, k in POWERS])
+        terms = np.column_stack([u**i * v**j * dz**k * (i + j + k <= DEGREE) for i, j, k in powers])
         coefficients.append(np.linalg.lstsq(terms, tesla)[0])
         misfits.append(np.sqrt(np.mean((terms @ coefficients[-1] - tesla) ** 2)))
         strongest = max(strongest, np.abs(tesla).max())
@@ -83,54 +87,51 @@ def fit_magnet(field: Field, edges_cm: Array, outer_slope: float) -> Magnet:
             f"the field changes too abruptly near z = {middles[np.argmax(misfits)]:.0f} cm to be simulated: "
             f"a map must be smooth, and cover x and y to ±{outer_slope:.2f}·z, up to z = {edges_cm[-1]:.0f} cm"
         )
-    on_axis = np.array(coefficients)[:, -1]
+    on_axis = np.array(coefficients)[:, 0]
     integral = np.hypot(on_axis[:, 0], on_axis[:, 1]) @ np.diff(edges_cm)
     if integral / 100 < LEAST_INTEGRAL_T_M:
         raise BadInput(
             f"the field's integral along the beam is below {LEAST_INTEGRAL_T_M} T·m: it measures no momentum"
         )
     # Rounded, so that the last bits of a linear-algebra library do not reach the tracks.
-    kicks = KAPPA * np.round(coefficients, 9)
+    kicks = KAPPA * np.round(coefficients, 9).swapaxes(1, 2).reshape(len(middles), 3, len(SYMMETRIES), -1)
     z_end, z_middle, per_half_width = np.array([edges_cm[1:], middles, 1 / half_widths], np.float32)
-    return Magnet(z_end, z_middle, per_half_width, kicks.astype(np.float32), F(KAPPA * integral))
-
-
-@inline
-def _horner(total: Vector, factor: Real, term: Vector) -> Vector:
-    return Vector(total.x * factor + term.x, total.y * factor + term.y, total.z * factor + term.z)
+    return Magnet(
+        z_end, z_middle, per_half_width, np.ascontiguousarray(kicks, F), kicks.any(axis=(0, 3)), F(KAPPA * integral)
+    )
 
 
 @inline
 def _mix(a: Vector, b: Vector, share: Real) -> Vector:
-    return _horner(Vector(b.x - a.x, b.y - a.y, b.z - a.z), share, a)
+    return Vector((b.x - a.x) * share + a.x, (b.y - a.y) * share + a.y, (b.z - a.z) * share + a.z)
 
 
 @inline
-def _coefficient(magnet: Magnet, slab: int, term: int) -> Vector:
-    row = magnet.coefficients[slab, term]
-    return Vector(spread(row[0]), spread(row[1]), spread(row[2]))
+def _even_part(c: Array, uu: Real, vv: Real, dz: Real) -> Real:
+    """In the order of EVEN_POWERS."""
+    in_plane = c[0] + uu * (c[1] + c[3] * uu + c[4] * vv) + vv * (c[2] + c[5] * vv)
+    return in_plane + dz * (c[6] + c[7] * uu + c[8] * vv + dz * (c[9] + c[10] * uu + c[11] * vv))
+
+
+@inline
+def _component(magnet: Magnet, slab: int, axis: int, u: Real, v: Real, dz: Real) -> Real:
+    total, factors = spread(ZERO), (spread(ONE), u, v, u * v)
+    for symmetry in range(len(SYMMETRIES)):
+        if magnet.present[axis, symmetry]:
+            total += factors[symmetry] * _even_part(magnet.coefficients[slab, axis, symmetry], u * u, v * v, dz)
+    return total
 
 
 @inline
 def field_at(magnet: Magnet, slab: int, x: Real, y: Real, z: Real) -> Vector:
-    """In the order of POWERS."""
     u = clip(x * magnet.per_half_width[slab], -ONE, ONE)
     v = clip(y * magnet.per_half_width[slab], -ONE, ONE)
     dz = z - magnet.z_middle[slab]
-    nothing = Vector(spread(ZERO), spread(ZERO), spread(ZERO))
-    term = 0
-    in_z = nothing
-    for k in range(DEGREE_Z, -1, -1):
-        in_y = nothing
-        for j in range(DEGREE - k, -1, -1):
-            in_x = _coefficient(magnet, slab, term)
-            for _ in range(DEGREE - k - j):
-                term += 1
-                in_x = _horner(in_x, u, _coefficient(magnet, slab, term))
-            term += 1
-            in_y = _horner(in_y, v, in_x)
-        in_z = _horner(in_z, dz, in_y)
-    return in_z
+    return Vector(
+        _component(magnet, slab, 0, u, v, dz),
+        _component(magnet, slab, 1, u, v, dz),
+        _component(magnet, slab, 2, u, v, dz),
+    )
 
 
 @inline

@@ -177,6 +177,7 @@ def follow(
         qp, (time_noise, tof_noise) = traveller.qp + fit.error.qp, normal_pair(key, DRAW_TIMES)
         columns = track_columns(ray, qp, fit, tof_m2(traveller, journey, qp, tof_noise, fake, detector))
         for column in range(len(columns)):
+            lanes.prefetch(flown.track[column], start + 2 * lanes.width())
             store(flown.track[column], columns[column], start, stop)
         store(flown.track_time, track_time(traveller, journey, hits, time_noise, detector), start, stop)
         scatter(particles.slot, slot, row)
