@@ -12,11 +12,10 @@ import pyarrow.parquet as pq
 from consumers.store import layout
 from consumers.store.reading import read_log
 from stream.data.tables.output import new_file
+from stream.data.tables.parquet import quick_options
 
 MOST_WAITING = 4
 """Beyond so many closed segments, commits wait. That bounds the log on disk, and the time that a run takes to end."""
-FAST_PARQUET = {"use_dictionary": False, "write_statistics": False, "compression": "lz4"}
-"""Dictionaries and statistics of measured floats cost most of the default's time, and save nothing."""
 
 
 class Archive:
@@ -44,7 +43,7 @@ class Archive:
             path = layout.parquet_path(self._folder, name, segment)
             if not path.exists():
                 with new_file(path) as temporary:
-                    pq.write_table(table, temporary, **FAST_PARQUET)
+                    pq.write_table(table, temporary, **quick_options(table.schema))
                 _evict(path)
             for parent in path.parents[:2]:
                 layout.sync_folder(parent)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -39,10 +40,18 @@ class ParquetFile:
             raise BadInput(f"{self._path} is a truncated or damaged Parquet file: {error}") from None
 
 
+def quick_options(schema: pa.Schema) -> dict[str, Any]:
+    """Dictionaries and statistics of measured numbers cost much of the default's time, and save next to nothing."""
+    return {
+        "compression": "lz4",
+        "use_dictionary": [field.name for field in schema if pa.types.is_string(field.type)],
+        "write_statistics": [name for name in schema.names if name == "event"],
+    }
+
+
 class ParquetWriter:
     def __init__(self, path: Path, schema: pa.Schema, tree: str) -> None:
-        repetitive = [field.name for field in schema if not pa.types.is_floating(field.type)]
-        self._writer = pq.ParquetWriter(path, schema, use_dictionary=repetitive, write_page_checksum=True)
+        self._writer = pq.ParquetWriter(path, schema, write_page_checksum=True, **quick_options(schema))
 
     def write(self, table: pa.Table) -> None:
         self._writer.write_table(table, row_group_size=2 * CHUNK_ROWS)

@@ -70,7 +70,7 @@ def _column(branch: Any, start: int, stop: int) -> pa.Array:
 class RootWriter:
     def __init__(self, path: Path, schema: pa.Schema, tree: str) -> None:
         self._raw = path.open("w+b")
-        self._file = uproot.recreate(self._raw)
+        self._file = uproot.recreate(self._raw, compression=uproot.ZSTD(1))  # as small as zlib, in a tenth of the time
         self._file[notes.KEY] = notes.encoded(notes.notes_of(schema))
         self._tree = self._file.mktree(
             tree, {name: values.type.content for name, values in _branches(schema.empty_table()).items()}

@@ -67,7 +67,8 @@ def _converted(table: pa.Table, types: Types, source: object) -> pa.Table:
 def picoseconds(time_ns: NDArray[np.float64], source: object) -> NDArray[np.int64]:
     if len(time_ns) and max(-time_ns.min(), time_ns.max()) > LATEST_NS:
         raise BadInput(f"{source}: time reaches {np.abs(time_ns).max():g} ns. Count it from the start of the run")
-    return np.rint(time_ns * 1000).astype(np.int64)
+    scaled = time_ns * 1000
+    return np.rint(scaled, out=scaled).astype(np.int64)
 
 
 def read_tracks(path: Path) -> pa.Table:
