@@ -1,4 +1,4 @@
-"""What a role does first, before it imports anything slow."""
+"""What a role or a command does first, before it imports anything slow."""
 
 import ctypes
 import gc
@@ -41,6 +41,14 @@ def become_role(role: str) -> None:
         for package in ("flesim", "consumers", "producers", "stream"):
             logging.getLogger(package).setLevel(logging.INFO)
     load_arrow_without_pandas()
+
+
+def prepare_for_kernels() -> None:
+    """For a command that runs kernels on tables, and needs neither pandas nor Numba's linear algebra."""
+    gc.set_threshold(RARE_COLLECTION)
+    _keep_freed_memory()
+    load_arrow_without_pandas()
+    load_numba_alone()
 
 
 def settle() -> None:

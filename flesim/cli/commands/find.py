@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from flesim.cli import options
+from flesim.launch.startup import prepare_for_kernels
 
 app = typer.Typer()
 
@@ -34,6 +35,7 @@ def find(
     model scores them. A table that does not record its magnetic field needs --field-tesla or --field-map.
     --set takes `threshold` and the keys of `finder` and `field`.
     """
+    prepare_for_kernels()
     from flesim.config import assembled
     from flesim.search import SearchSettings
     from flesim.search_file import search_file

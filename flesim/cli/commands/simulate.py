@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from flesim.cli import options
+from flesim.launch.startup import prepare_for_kernels
 from stream.data.errors import BadInput
 
 app = typer.Typer()
@@ -34,7 +35,7 @@ def simulate(
 
     Beside TRACKS go its .collisions, .particles and .decays tables, unless simulation.truth is false.
     """
-
+    prepare_for_kernels()
     from flesim.config import load_settings
     from flesim.experiments.cbm import Cbm, CbmSettings
     from flesim.progress import progress

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -10,7 +12,8 @@ from stream.data.tables.tracks import read_tracks
 
 
 def simulate(*arguments):
-    return CliRunner().invoke(build_app(), ["simulate", *map(str, arguments)], catch_exceptions=False)
+    with mock.patch("flesim.cli.commands.simulate.prepare_for_kernels"):  # it would change this process for good
+        return CliRunner().invoke(build_app(), ["simulate", *map(str, arguments)], catch_exceptions=False)
 
 
 def columns(path):
