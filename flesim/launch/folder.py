@@ -136,10 +136,10 @@ class RunFolder:
         if changed:
             raise BadInput(f"cannot resume {self.path}: {changed}")
         refuse_live(self.path)
+        self.remove(CONTACT)
         if not self.is_complete:
             lasting_settings = settings.model_copy(update={"network": self.settings().network})
             self.write(SETTINGS, settings_toml(lasting_settings).encode(), durable=True)
-        self.remove(CONTACT)
         return self
 
     def _ended(self, name: str) -> Path:

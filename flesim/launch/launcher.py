@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from consumers.store import layout
-from consumers.store.writing import Store
+from consumers.store.writing import Store, refuse_live
 from flesim.experiments import experiment_for
 from flesim.launch import folder as files
 from flesim.launch.child import Child
@@ -64,7 +64,9 @@ class Launch:
 
     def __exit__(self, *_: object) -> None:
         self._kill_all()
-        self.folder.remove(files.CONTACT, files.SECRET)
+        with suppress(BadInput):
+            refuse_live(self.folder.path)  # Of two commands that resume at once, the one that lost must leave these
+            self.folder.remove(files.CONTACT, files.SECRET)
         if self._is_new:
             self.folder.discard_if_unused()
 

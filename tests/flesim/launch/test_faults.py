@@ -100,6 +100,21 @@ def test_bad_input_that_only_a_role_can_find_gets_its_message_and_leaves_no_fold
     assert not (tmp_path / "run").exists()
 
 
+def test_of_two_commands_that_resume_at_once_one_is_refused_and_the_run_can_still_be_joined(tmp_path):
+    settings = counting(tmp_path, "until_stopped=true", "slice_s=0.02", "overload.buffer=100kB")
+    with Launch(settings, tmp_path / "run") as first:
+        flows(first.folder, first)
+    winner, loser = (Launch(settings, tmp_path / "run", resume=True) for _ in range(2))
+    with winner:
+        until(winner.status, winner)
+        with pytest.raises(BadInput, match="still going"), loser:
+            loser.wait()
+        os.kill(winner.pids("work")[0], signal.SIGKILL)  # Its successor needs the folder's contact and secret
+        flows(winner.folder, winner, slices=20)
+        winner.stop()
+        assert_equals_offline(winner.wait())
+
+
 def test_the_children_end_with_their_launcher_and_a_resumed_run_is_the_same_run(commands):
     counting(commands.path, "events=20000", "load.rate=250Hz", "store.segment=20kB")
     launcher = commands.start("run", "counting.toml", "--out=run")
