@@ -50,7 +50,7 @@ class Canned(Cbm):
 
 
 def measure(preset: str, mode: str, seconds: float, scratch: Path) -> tuple[Trial, Trial]:
-    real = load_settings(preset, [f"store.mode={mode}", "store.keep=1GB"])
+    real = load_settings(preset, [f"store.mode={mode}", "store.keep=1GB", "delivery.shared_memory=false"])
     canned = CannedSettings.model_validate(real.model_dump(by_alias=True, exclude={"experiment"}))
     return run_trial(real, None, seconds, scratch), run_trial(
         changed(canned, {"delivery.credits": 32}), None, seconds, scratch

@@ -20,6 +20,7 @@ from stream.data.channels import CHANNELS
 from stream.data.field import Dipole
 from stream.data.outcome import Processor
 from stream.data.timeslice import TimeSlice
+from stream.data.tracks import LONG_SLICE_TRACKS, SLICE_TRACKS
 from stream.delivery.wire import decode_slice, encode_slice
 
 SIZES = {"minbias": 12_000, "central": 3_000}
@@ -92,8 +93,8 @@ def _processing_us(processor: Processor, slices: list[TimeSlice]) -> float:
 
 
 def worker(rig: Rig) -> Iterator[Figure]:
-    """A slice in, its outcome out: all that a worker does but the sockets."""
-    slices = rig.slices("minbias", SIZES["minbias"])
+    """A slice of a heavy load in, its outcome out: all that a worker does but the sockets."""
+    slices = rig.slices("minbias", SIZES["minbias"], f"slice_tracks={LONG_SLICE_TRACKS}")
     processor = Cbm(rig.settings("minbias", "store.mode=none")).processor()
     whole = _processing_us(processor, slices)
     stages: Counter[str] = Counter()
@@ -102,12 +103,9 @@ def worker(rig: Rig) -> Iterator[Figure]:
     for stage in processor.stages:
         yield Figure(f"minbias: {stage}", stages[stage] / collisions_in(slices) * 1e6, "µs a collision")
     yield Figure("minbias: all stages", whole, "µs a collision", most=50)
-    for name, factor in (("a tenth", 0.1), ("ten times", 10)):
-        length = (
-            (slices[1].core_stop_ps - slices[1].core_start_ps) * 1e-12 * factor if len(slices) > 2 else 3e-5 * factor
-        )
-        other = rig.slices("minbias", SIZES["minbias"], f"simulation.slice_length={length}")
-        yield Figure(f"minbias, slices {name} as long", _processing_us(processor, other), "µs a collision")
+    for tracks in (SLICE_TRACKS // 10, SLICE_TRACKS, 10 * LONG_SLICE_TRACKS):
+        other = rig.slices("minbias", SIZES["minbias"], f"slice_tracks={tracks}")
+        yield Figure(f"minbias, slices of {tracks:,} tracks", _processing_us(processor, other), "µs a collision")
     menu = _processing_us(Cbm(rig.settings("fles", "store.mode=none")).processor(), slices)
     yield Figure(
         "the fles menu over the Λ line alone", menu / whole, "×", most=1.5, beside=f"{menu:.1f} µs a collision"

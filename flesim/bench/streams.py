@@ -7,10 +7,13 @@ from consumers.cbm.reconstruction.finder import STAGES
 from flesim.bench.rig import Figure, Rig
 from flesim.launch.launcher import Launch
 from flesim.stress.trial import Trial, run_trial
+from stream.data.tracks import SLICE_TRACKS
 from stream.threads import usable_cores
 
 TRIAL_S = 6.0
 CHAIN = ("events", *STAGES, "model")
+SOCKETS = "delivery.shared_memory=false"
+SHORT_SLICES = f"slice_tracks={SLICE_TRACKS}"
 
 
 def trial(rig: Rig, *overrides: str, rate_hz: float | None = None) -> Trial:
@@ -35,10 +38,17 @@ def _worker(run: Trial, store: str) -> Iterator[Figure]:
     yield Figure(f"the selector, storing {store}", cpu_s["select"] * 1e6, "µs a collision")
 
 
-def _shares(run: Trial) -> Figure:
+def _shares(run: Trial, name: str = "the chain's share of a worker's CPU time", least: float | None = 80) -> Figure:
     shares = {stage: 100 * spent / run.summary["cpu_s"]["work"] for stage, spent in run.summary["stage_s"].items()}
     rest = ", ".join(f"{stage} {share:.0f}%" for stage, share in shares.items() if stage not in CHAIN and share >= 0.5)
-    return Figure("the chain's share of a worker's CPU time", sum(map(shares.__getitem__, CHAIN)), "%", 80, beside=rest)
+    return Figure(name, sum(map(shares.__getitem__, CHAIN)), "%", least, beside=rest)
+
+
+def _latency(rig: Rig, name: str, unpaced: Trial, *overrides: str) -> Figure:
+    asked = 0.7 * unpaced.processed_hz
+    paced = trial(rig, *overrides, rate_hz=asked)
+    p99_ms, load = paced.summary["latency_s"]["p99"] * 1e3, f"{paced.processed_hz:,.0f} Hz for {asked:,.0f} asked"
+    return Figure(f"p99 latency at 70% load, {name}", p99_ms, "ms", most=100, beside=load)
 
 
 def _cpu_s_per_gb(run: Trial, role: str, kind: str = "wire") -> float:
@@ -61,22 +71,33 @@ def stream(rig: Rig) -> Iterator[Figure]:
     cost = f"{_cpu_s_per_gb(storing, 'select', 'stored'):.2f} CPU s per GB"
     yield Figure("the selector stores events at", _bytes_per_s(storing, "stored") / 1e6, "MB/s", least=250, beside=cost)
 
-    padded = trial(rig, "store.mode=none", "extra.bytes_per_collision=100kB")
-    cost = f"{_cpu_s_per_gb(padded, 'produce'):.2f} CPU s per GB"
-    yield Figure(
-        "one producer replays 100 kB collisions at", _bytes_per_s(padded, "wire") / 1e9, "GB/s", 1, beside=cost
-    )
+    others = {}
+    for name, overrides in (("through sockets", SOCKETS), ("in short slices", SHORT_SLICES)):
+        others[overrides] = run = trial(rig, "store.mode=none", overrides)
+        yield from _worker(run, f"none, {name}")
+        yield _shares(run, f"the chain's share, {name}", least=None)
 
-    for store in ("none", "events"):
-        asked = 0.7 * runs[store].processed_hz
-        paced = trial(rig, f"store.mode={store}", rate_hz=asked)
-        p99_ms, load = paced.summary["latency_s"]["p99"] * 1e3, f"{paced.processed_hz:,.0f} Hz for {asked:,.0f} asked"
-        yield Figure(f"p99 latency at 70% load, storing {store}", p99_ms, "ms", most=100, beside=load)
+    padded = trial(rig, "store.mode=none", "extra.bytes_per_collision=100kB", SOCKETS)
+    for name, run in (("100 kB collisions through sockets", padded), ("into a worker's memory", plain)):
+        cost = f"{_cpu_s_per_gb(run, 'produce'):.2f} CPU s per GB"
+        yield Figure(
+            f"one producer replays {name}",
+            _bytes_per_s(run, "wire") / 1e9,
+            "GB/s",
+            1 if run is padded else None,
+            beside=cost,
+        )
 
-    encrypted = trial(rig, "store.mode=none", "network.encrypt=true")
+    yield _latency(rig, "storing none", plain, "store.mode=none")
+    yield _latency(rig, "storing none, in short slices", others[SHORT_SLICES], "store.mode=none", SHORT_SLICES)
+    # A load that a selector can store is a light one, and so has short slices
+    yield _latency(rig, "storing events", trial(rig, SHORT_SLICES), SHORT_SLICES)
+
+    encrypted = trial(rig, "store.mode=none", "network.encrypt=true", SOCKETS)
     for role in ("produce", "work"):
-        added, left = _cpu_s_per_gb(encrypted, role) - _cpu_s_per_gb(plain, role), f"{encrypted.processed_hz:,.0f} Hz"
-        yield Figure(f"encryption adds to `{role}`", added, "CPU s per GB", beside=f"{left} through one worker")
+        added = _cpu_s_per_gb(encrypted, role) - _cpu_s_per_gb(others[SOCKETS], role)
+        left = f"{encrypted.processed_hz:,.0f} Hz through one worker"
+        yield Figure(f"encryption adds to `{role}`", added, "CPU s per GB", beside=left)
 
 
 def staffing(workers: int) -> tuple[str, str]:
