@@ -16,8 +16,10 @@ from flesim.settings import RunSettings
 from flesim.stress.search import highest_rate, worker_counts
 from flesim.stress.trial import Trial, run_trial
 from stream.data.settings import Hertz, Seconds, Section
+from stream.delivery import inbox
 from stream.threads import usable_cores
 
+SHARED_MEMORY = "Slices reach the workers through memory. For the cost of a network, set delivery.shared_memory=false."
 SATURATED = 0.8
 """A role that is busy for less of an unpaced run than this is waiting for something else."""
 LIGHTER_LOADS = (0.7, 0.35)
@@ -119,6 +121,7 @@ class Stress:
             f"Each collision carries {si(extra.bytes_per_collision, 'B')} of padding for raw data."
             if extra.bytes_per_collision
             else "Only tracks travel, and no raw data.",
+            *([SHARED_MEMORY] if settings.delivery.shared_memory and inbox.AVAILABLE else []),
             "The wire also carries the simulation's truth, and workers match it: a real farm would do neither.",
             f"The store mode is {settings.store.mode}, on the disk that holds this report.",
             f"Collisions are replayed from a pool of {settings.replay.pool:,}, so producers do not simulate.",

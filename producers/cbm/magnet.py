@@ -96,9 +96,8 @@ def fit_magnet(field: Field, edges_cm: Array, outer_slope: float) -> Magnet:
     # Rounded, so that the last bits of a linear-algebra library do not reach the tracks.
     kicks = KAPPA * np.round(coefficients, 9).swapaxes(1, 2).reshape(len(middles), 3, len(SYMMETRIES), -1)
     z_end, z_middle, per_half_width = np.array([edges_cm[1:], middles, 1 / half_widths], np.float32)
-    return Magnet(
-        z_end, z_middle, per_half_width, np.ascontiguousarray(kicks, F), kicks.any(axis=(0, 3)), F(KAPPA * integral)
-    )
+    present = np.asarray(kicks.any(axis=(0, 3)))
+    return Magnet(z_end, z_middle, per_half_width, np.ascontiguousarray(kicks, F), present, F(KAPPA * integral))
 
 
 @inline
