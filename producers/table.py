@@ -43,7 +43,8 @@ class TableStream:
             starts = self._collision_keys(piece)
             keys = [*(keys[:1] or [int(piece.rows.keys[0])]), int(piece.rows.keys[-1])]
             if limit is not None and counted + len(starts) > limit:
-                self._cut = int(starts[limit - counted])
+                # The span shifts a replay's identities, so it must not depend on where this piece happens to end
+                self._cut = keys[1] = int(starts[limit - counted])
                 if self._cut > piece.rows.keys[piece.core.start]:
                     self._counts.append(limit - counted)
                 break

@@ -21,10 +21,10 @@ def streamed(tmp_path, monkeypatch):
     monkeypatch.setattr(ordering, "SORT_ROWS", 200)
     monkeypatch.setattr(ordering, "SAMPLE_STEP", 10)
 
-    def stream(table, collisions=None):
+    def stream(table, collisions=None, tracks=100):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.parquet"
         write_table(path, table, None)
-        source = TableStream(path, collisions, tracks=100)
+        source = TableStream(path, collisions, tracks)
         return source, [source.make(number) for number in range(source.slices)]
 
     return stream
@@ -81,6 +81,14 @@ def test_a_stream_stops_at_the_collisions_asked_for(streamed, dropped):
         ]
         assert sum(one.collisions for one in slices) == min(asked, 200)
         assert sorted(rows) == np.flatnonzero(TABLE["event"].to_numpy() < 3 * asked - 4).tolist()
+
+
+@pytest.mark.parametrize("dropped", ["time", "event"])
+@pytest.mark.parametrize("asked", [1, 77, None])
+def test_the_shift_between_replays_does_not_depend_on_the_size_of_slices(streamed, dropped, asked):
+    (span,) = {streamed(TABLE.drop_columns(dropped), asked, tracks)[0].span for tracks in (30, 100, 5000)}
+    rows = TABLE.filter(TABLE["event"].to_numpy() < 3 * (asked or 1000) - 4)
+    assert span > np.ptp(rows["event"].to_numpy() if dropped == "time" else 1000 * rows["time"].to_numpy())
 
 
 def test_mothers_become_unique_within_the_slice(streamed):
