@@ -11,6 +11,7 @@ from stream.kernels import records
 from stream.kernels.compile import inline
 from stream.kernels.functions import scatter
 from stream.kernels.lanes import Array, Real, gather, load, store
+from stream.kernels.simd import WIDTH
 
 ESCAPED, DECAYED, INTERACTED = 0, 1, 2
 UNSEEN, ACCEPTED, TRACKED = 0, 1, 2
@@ -80,7 +81,7 @@ def allocate(at_least: int) -> tuple[Particles, Flown]:
     particles = Particles(
         kind, collision, mother, origin, Key(low, high), born, ended, fate, mode, daughter, seen, slot
     )
-    row, track_time = np.zeros((2, capacity), np.int32)
+    row, track_time = np.zeros(capacity + WIDTH, np.int32), np.zeros(capacity, np.int32)  # `pack` needs the room
     return particles, Flown(row, track_time, np.zeros((len(TRACK_COLUMNS), capacity), np.float32))
 
 

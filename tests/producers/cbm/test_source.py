@@ -1,9 +1,14 @@
+from unittest import mock
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from producers.cbm.particles import allocate
 from producers.cbm.settings import SimulationSettings
+from producers.cbm.simulation import FIRST_CAPACITY, Simulation
 from producers.cbm.source import BeamSource
+from producers.generators.collisions import Collisions
 from stream.data.field import Dipole
 from stream.data.tracks import OVERLAP_PS, TRACKS
 from tests.support.sim_collisions import Gun, columns, simulate
@@ -114,3 +119,17 @@ def test_a_generator_ends_the_stream_and_is_sliced_alike():
     assert sum(part.collisions for part in stream) == 200
     np.testing.assert_array_equal(cores(slices(500, generator=gun, slice_length="3us")), cores(stream))
     assert not len(simulate(5, generator=Gun(5)).tracks.time)
+
+
+@pytest.mark.parametrize("spare", range(10, 18))
+def test_columns_that_are_all_but_full_give_the_same_tracks(spare):
+    """Every particle is flown, and the Λ's daughters are queued at the very end."""
+    count = len(allocate(FIRST_CAPACITY)[0].kind) - spare
+    pdg, pz = np.full(count, 13, np.int32), np.full(count, 200.0)
+    pdg[20], pz[20] = 3122, 5
+    given = Collisions(np.array([0, count]), pdg, pz / 10, pz / 10, pz)
+    generator = mock.MagicMock(read=lambda *_: given)
+    settings = SimulationSettings(detector={"tracking": {"fakes": 0}})
+    tight, roomy = (Simulation(settings, Dipole(), 1, generator) for _ in range(2))
+    roomy._particles, roomy._flown = allocate(2 * count)
+    np.testing.assert_array_equal(*(each.batch(0, np.array([10**6]), False).time for each in (tight, roomy)))
