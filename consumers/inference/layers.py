@@ -3,27 +3,24 @@
 The `onnx` package takes half a second to import, so the few fields needed are taken by their numbers in onnx.proto.
 """
 
-import re
+import hashlib
 from collections import defaultdict
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 from numpy.typing import NDArray
 
 PLAIN, LOGARITHM, FLAG = range(3)
 """How an input is made of its feature. A flag is 1 where the feature is missing."""
 
-_OUR_GRAPH = re.compile(
-    r"IsNaN Where Max Min (Gather )?(Gather Log )?(Gather Cast )?Concat Sub "
-    r"((Gemm Relu )*|(Gemm LeakyRelu )*)Gemm (Sigmoid|Softmax)"
-)
-_MODEL = {"producer_name": 2, "graph": 7}
+_MODEL = {"producer_version": 3, "graph": 7}
 _GRAPH = {"node": 1, "initializer": 5}
-_NODE = {"input": 1, "output": 2, "op_type": 4, "attribute": 5}
-_ATTRIBUTE = {"name": 1, "f": 2}
+_NODE = {"input": 1, "op_type": 4, "attribute": 5}
+_ATTRIBUTE = {"f": 2}
 _TENSOR = {"dims": 1, "data_type": 2, "name": 8, "raw_data": 9}
 _DATA_TYPES = {1: "<f4", 7: "<i8"}
 
@@ -50,33 +47,23 @@ class Layers(NamedTuple):
 
 class _Node(NamedTuple):
     operation: str
-    input: bytes
-    """The first."""
-    output: bytes
     constants: list[NDArray[Any]]
-    attributes: dict[bytes, list[int]]
-    """With the bits of the value, where that is a real number."""
+    attributes: list[bytes]
+
+
+def seal(graph: bytes) -> str:
+    """What flesim gives as its version in a file. An edit of the graph breaks it, and leaves the file to the runtime."""
+    return f"layers 1 {hashlib.sha256(graph).hexdigest()}"
 
 
 def read_layers(payload: bytes) -> Layers | None:
-    """Of a file that ONNX Runtime accepts. None unless it is as `flesim.training.graph` writes them."""
-    model = _fields(payload, _MODEL)
-    if model["producer_name"] != [b"flesim"]:
-        return None
+    """Of a file that ONNX Runtime accepts. None unless its graph is as `flesim.training.graph` wrote it."""
     try:
-        nodes = _nodes(model["graph"][0])
-        return _layers(nodes) if _is_ours(nodes) else None
-    except (LookupError, ValueError):  # another tool has stored its constants in another way
+        model = _fields(payload, _MODEL)
+        (graph,) = model["graph"]
+        return _layers(_nodes(graph)) if model["producer_version"] == [seal(graph).encode()] else None
+    except (DecodeError, LookupError, TypeError, ValueError):  # such as the runtime's own format, which is not protobuf
         return None
-
-
-def _is_ours(nodes: list[_Node]) -> bool:
-    """Users edit files, so the name of its producer is not enough."""
-    if not _OUR_GRAPH.fullmatch(" ".join(node.operation for node in nodes)):
-        return False
-    layers = nodes[[node.operation for node in nodes].index("Sub") :]
-    attributes = {name for node in layers if node.operation != "LeakyRelu" for name in node.attributes}
-    return attributes <= {b"transA"} and all(after.input == before.output for before, after in pairwise(layers))
 
 
 def _layers(nodes: list[_Node]) -> Layers:
@@ -89,7 +76,7 @@ def _layers(nodes: list[_Node]) -> Layers:
         for node, after in pairwise(nodes)
         if node.operation == "Gather"
     ]
-    feature = np.concatenate([rows for rows, _ in picks]) % len(fill)
+    feature = np.concatenate([rows for rows, _ in picks])
     form = np.concatenate([np.full(len(rows), form) for rows, form in picks])
     inputs = Inputs(feature, fill[feature], low[feature], high[feature], form, mean.reshape(len(feature)))
 
@@ -99,7 +86,7 @@ def _layers(nodes: list[_Node]) -> Layers:
         raise ValueError("the layers do not fit together")
     if by_operation["Sigmoid"]:  # which is a softmax beside a logit of zero
         weights[-1], biases[-1] = np.pad(weights[-1], ((0, 0), (1, 0))), np.pad(biases[-1], (1, 0))
-    (slope_bits,) = {node.attributes[b"alpha"][0] for node in by_operation["LeakyRelu"]} or {0}
+    (slope_bits,) = {_fields(node.attributes[0], _ATTRIBUTE)["f"][0] for node in by_operation["LeakyRelu"]} or {0}
     return Layers(inputs, weights, biases, float(np.uint32(slope_bits).view(np.float32)))
 
 
@@ -109,8 +96,7 @@ def _nodes(graph: bytes) -> list[_Node]:
     nodes = []
     for node in (_fields(message, _NODE) for message in fields["node"]):
         taken = [constants[name] for name in node["input"] if name in constants]
-        attributes = {each["name"][0]: each["f"] for each in (_fields(item, _ATTRIBUTE) for item in node["attribute"])}
-        nodes.append(_Node(node["op_type"][0].decode(), node["input"][0], node["output"][0], taken, attributes))
+        nodes.append(_Node(node["op_type"][0].decode(), taken, node["attribute"]))
     return nodes
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from consumers.inference.layers import seal
 from flesim.training.encoding import Encoding
 
 OPSET, IR_VERSION = 17, 8
@@ -81,6 +82,7 @@ def write_graph(
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
     )
+    model.producer_version = seal(model.graph.SerializeToString())
     metadata = {"feature_names": list(features), "classes": list(classes)}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return bytes(model.SerializeToString())

@@ -7,7 +7,7 @@ import pytest
 from consumers.inference.dense import Dense
 from consumers.inference.gpu import on_gpu
 from consumers.inference.model import build_model, load_model
-from consumers.inference.network import Network
+from consumers.inference.network import Network, onnxruntime
 from flesim.models import model_path
 from flesim.training.encoding import Encoding
 from flesim.training.graph import write_graph
@@ -89,7 +89,26 @@ def with_a_layer_bypassed(network):
     layers[-1].input[0] = layers[-2].input[0]
 
 
-@pytest.mark.parametrize("edit", [with_tanh, with_a_scaled_layer, with_listed_numbers, with_a_layer_bypassed])
+def with_operands_swapped(network):
+    next(node for node in network.graph.node if node.op_type == "Sub").input.reverse()
+
+
+def with_one_fill_for_all(network):
+    first = network.graph.initializer[0]
+    first.CopyFrom(onnx.numpy_helper.from_array(np.ones((1, 1), np.float32), first.name))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        with_tanh,
+        with_a_scaled_layer,
+        with_listed_numbers,
+        with_a_layer_bypassed,
+        with_operands_swapped,
+        with_one_fill_for_all,
+    ],
+)
 def test_a_file_of_ours_that_was_edited_means_what_it_now_says(edit):
     network = onnx.load_from_string(random_network((8, 8, 2)))
     edit(network)
@@ -97,6 +116,18 @@ def test_a_file_of_ours_that_was_edited_means_what_it_now_says(edit):
     columns = rows_for(model)
     expected = Network(model.payload, "it").probabilities(columns)
     np.testing.assert_allclose(model.evaluator.probabilities(columns), expected, atol=3e-6)
+
+
+def test_new_metadata_leaves_a_file_ours_and_the_runtimes_own_format_runs(tmp_path):
+    network = onnx.load_from_string(random_network((8, 2)))
+    network.metadata_props.add(key="threshold", value="0.9")
+    model = build_model("mlp", network.SerializeToString())
+    assert isinstance(model.evaluator, Dense) and model.threshold == 0.9
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "network.ort")
+    onnxruntime.InferenceSession(model.payload, options, providers=["CPUExecutionProvider"])
+    scores = (each.evaluator.probabilities(rows_for(model)) for each in (model, load_model(tmp_path / "network.ort")))
+    np.testing.assert_allclose(*scores, atol=3e-6)
 
 
 def test_an_overflow_is_an_error_and_no_score():
