@@ -7,6 +7,7 @@ A producer that cannot reach the slot, from another machine, container or user, 
 
 import mmap
 import os
+import resource
 import uuid
 import weakref
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from stream.delivery.wire import BadFrame, Frame
 
 AVAILABLE = hasattr(os, "memfd_create")
 MOST_SLOTS = 64
-"""Each takes two file descriptors."""
+"""Each takes two file descriptors, and together they take no more than a quarter of those allowed."""
 LINE_BYTES = 64
 
 
@@ -44,13 +45,14 @@ class _Slot:
 
 class Inbox:
     def __init__(self) -> None:
+        self._most = min(MOST_SLOTS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
         self._free: list[_Slot] = []
         self._lent: dict[str, _Slot] = {}
         self._all = weakref.WeakSet[_Slot]()
 
     def lend(self) -> str | None:
         """A slot's address, if one can be had."""
-        if not self._free and len(self._all) < MOST_SLOTS:
+        if not self._free and len(self._all) < self._most:
             with suppress(OSError):
                 self._all.add(new := _Slot())
                 self._free.append(new)

@@ -59,7 +59,7 @@ class DeliverySettings(Section):
     credits: int | None = Field(None, ge=1, le=1024)
     """Slices that a worker may have, in batches of up to a third. By default 6; 48 on a GPU; 3 with `extra`."""
     shared_memory: bool = True
-    """A producer on a worker's own Linux machine writes slices into its memory. Turn it off to load the sockets."""
+    """A worker lets producers on its own Linux machine write slices into its memory. Off, they load the sockets."""
     silence: Seconds = Field(3.0, ge=0.2)
     """A role that is not heard for so long is taken for dead."""
     slice_timeout: Seconds = Field(120.0, gt=0)

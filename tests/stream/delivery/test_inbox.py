@@ -90,6 +90,18 @@ assert put(address := box.lend(), [b"x" * 9000]) and box.collect(address, [9000]
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_every_slot_that_is_lent_can_be_read_under_a_low_limit_on_open_files():
+    script = """
+import resource
+from stream.delivery.inbox import Inbox, put
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+box = Inbox()
+lent = list(iter(box.lend, None))
+assert lent and all([put(address, [b"x"]) and box.collect(address, [1]) for address in lent])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_slots_are_limited_and_abandoned_ones_are_closed():
     box, before = Inbox(), len(os.listdir("/proc/self/fd"))  # noqa: PTH208
     assert [box.lend() is None for _ in range(inbox.MOST_SLOTS + 1)] == [False] * inbox.MOST_SLOTS + [True]
