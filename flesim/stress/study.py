@@ -91,6 +91,7 @@ class Stress:
             "stage_s_per_collision": self.measured.per_collision("stage_s"),
             "bytes_per_collision": size,
             "spill_buffers": [self._spill_buffer(load, size["wire"]) for load in SPILL_LOADS],
+            "slice_tracks": getattr(self.settings, "slice_tracks", None),
             "store": self.settings.store.mode,
             "device": self.settings.device,
             "machine": {"cores": self.cores, "platform": platform.platform()},
@@ -150,9 +151,11 @@ def describe(trial: Trial, criteria: Criteria, cores: int) -> dict[str, Any]:
 def run_stress(settings: RunSettings, criteria: Criteria, out: Path, tell: Callable[[dict[str, Any]], None]) -> Stress:
     """`tell` hears of each trial as it ends."""
     cores, paced = usable_cores(), []
+    settings, probe = _sized(settings, criteria, out)
 
     def attempt(rate_hz: float | None, workers: int = settings.workers) -> Trial:
-        trial = run_trial(changed(settings, {"workers": workers}), rate_hz, criteria.trial, out)
+        known = probe if rate_hz is None and workers == settings.workers else None
+        trial = known or run_trial(changed(settings, {"workers": workers}), rate_hz, criteria.trial, out)
         tell(describe(trial, criteria, cores))
         return trial
 
@@ -167,6 +170,14 @@ def run_stress(settings: RunSettings, criteria: Criteria, out: Path, tell: Calla
     for load in LIGHTER_LOADS if sustained_hz else ():
         holds(float(f"{load * sustained_hz:.3g}"))
     return Stress(settings, criteria, cores, unpaced, paced, sustained_hz)
+
+
+def _sized(settings: RunSettings, criteria: Criteria, out: Path) -> tuple[RunSettings, Trial | None]:
+    """All trials get the slices that a run at the unpaced rate would. Also gives the unpaced trial, if it had those."""
+    unpaced = changed(settings, {"load.rate": "max"})
+    probe = run_trial(unpaced, None, criteria.trial, out)
+    sized = changed(changed(settings, {"load.rate": probe.processed_hz}).fixed(None), {"load.rate": "max"})
+    return sized, probe if sized.model_dump() == unpaced.fixed(None).model_dump() else None
 
 
 def _with_workers(trials: list[Trial], workers: int) -> Trial:
