@@ -52,7 +52,7 @@ class _Node(NamedTuple):
 
 
 def seal(graph: bytes) -> str:
-    """What flesim gives as its version in a file. An edit of the graph breaks it, and leaves the file to the runtime."""
+    """A file's `producer_version`. An edit of the graph breaks it, and leaves the file to the runtime."""
     return f"layers 1 {hashlib.sha256(graph).hexdigest()}"
 
 

@@ -17,7 +17,7 @@ from consumers.menu.menu import Columns, Menu, Rows, Rules, counted_by
 from stream.data import hashing
 from stream.kernels.compile import compiled, inline
 
-inline(hashing.stirred)
+inline(hashing.salted)
 
 
 class Picked(NamedTuple):
@@ -50,6 +50,7 @@ class Decision:
     whole: NDArray[np.bool_]
     """For each event, whether a line that stores events fired."""
     digest: int
+    """The sum modulo 2⁶⁴ of the kept events' hashes, which no order changes."""
 
 
 class _Counted(NamedTuple):
@@ -99,7 +100,7 @@ def records(menu: Menu, decision: Decision) -> pa.RecordBatch:
 
 @inline
 def _hash(identity: int, salt: int) -> np.uint64:
-    return np.uint64(hashing.stirred(hashing.stirred(np.uint64(identity)) + np.uint64(salt)))
+    return np.uint64(hashing.salted(np.uint64(identity), np.uint64(salt)))
 
 
 @inline

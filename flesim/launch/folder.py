@@ -35,7 +35,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def fixed(cls, out: Path | None, resume: bool, settings: RunSettings) -> RunSettings:
+    def settings_for(cls, out: Path | None, resume: bool, settings: RunSettings) -> RunSettings:
         """The settings that the run there has, or would have."""
         return settings.fixed(cls(out).settings() if resume and out is not None else None)
 

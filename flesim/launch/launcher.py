@@ -34,7 +34,7 @@ class Launch:
     """Leaving the `with` block kills whatever still runs, which loses nothing that was acknowledged."""
 
     def __init__(self, settings: RunSettings, out: Path | None = None, resume: bool = False) -> None:
-        self.settings = settings = RunFolder.fixed(out, resume, settings)
+        self.settings = settings = RunFolder.settings_for(out, resume, settings)
         self._experiment = experiment_for(settings)
         self._experiment.check()
         self.folder = RunFolder.prepare(out, resume, settings, terms_of(settings, self._experiment))

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 def select(settings: RunSettings, out: Path | None, resume: bool) -> None:
-    settings = RunFolder.fixed(out, resume, settings)
+    settings = RunFolder.settings_for(out, resume, settings)
     experiment, network = experiment_for(settings), settings.network
     if not is_supervised():
         experiment.check()

@@ -11,10 +11,10 @@ from stream.data.errors import BadInput
 Columns = dict[str, NDArray[Any]]
 
 
-def columns_of(batch: pa.RecordBatch, names: Iterable[str]) -> Columns:
+def columns_of(batch: pa.RecordBatch, names: Iterable[str] | None = None) -> Columns:
     """Read-only views. Only booleans are copied, since Arrow packs them into bits."""
     columns = {}
-    for name in names:
+    for name in batch.schema.names if names is None else names:
         column = batch.column(name)
         if column.null_count:
             raise BadInput(f"the column {name} of a slice has empty values")

@@ -9,7 +9,7 @@ from stream.kernels.lanes import LINE, ROW, Array
 
 
 class Workspace:
-    """Each array is longer than asked for by a vector, which `pack` needs, and holds whatever its last use left."""
+    """Each array holds whatever its last use left, and has LINE elements to spare: the most that `pack` spoils."""
 
     def __init__(self, device: Device) -> None:
         self._aligned, self._rows_by_column = device.aligned, device.rows_by_column

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from flesim.settings import RunSettings
-from stream.data.hashing import digest, mix
+from stream.data.hashing import mix
 from stream.data.outcome import Outcome, Tally
 from stream.data.timeslice import TimeSlice
 
@@ -85,7 +85,7 @@ class Sieve:
             events_kept=int(keep.sum()),
             bytes_offered=tracks.nbytes,
             bytes_kept=kept.nbytes,
-            digest=digest(events[keep], sums[keep]),
+            digest=int(mix(events[keep], sums[keep]).sum()),
             counts={"remainders": np.bincount((sums % 4).astype(np.int64), minlength=4)},
             tables={} if self.settings.store.mode == "none" else {"tracks": kept},
             stage_s={"sieve": 1e-4},

@@ -65,6 +65,7 @@ class Scratch(NamedTuple):
     is_shared: bool
     """Whether events take turns, and so can all use the tables' first rows. Otherwise each uses its tracks' rows."""
     chi2_prim: Array
+    """Always by the tracks' own rows, since it is also a result."""
 
 
 class Primaries(NamedTuple):

@@ -25,12 +25,12 @@ from flesim.studies.validation.figures import (
     Reference,
     about,
     between,
-    columns_of,
     core_width,
     figure_table,
     mean,
     quantile,
 )
+from stream.data.batches import columns_of
 from stream.data.channels import CHANNELS
 
 Advance = Callable[[int], None]

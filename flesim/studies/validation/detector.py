@@ -17,7 +17,6 @@ from flesim.studies.validation.figures import (
     about,
     between,
     by_bin,
-    columns_of,
     core_width,
     figure_table,
     mean,
@@ -25,6 +24,7 @@ from flesim.studies.validation.figures import (
 )
 from producers.cbm.batch import Collided
 from producers.cbm.simulation import Simulation
+from stream.data.batches import columns_of
 from stream.data.particles import PROTON
 from stream.data.truth import Origin
 

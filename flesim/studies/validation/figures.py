@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from flesim.reports.blocks import Chapter, Table
@@ -67,10 +66,6 @@ def figure_table(figures: Sequence[Figure], caption: str = "") -> Table:
 
     rows = [(figure.label, shown(figure), figure.reference.text, figure.met) for figure in figures]
     return Table(("Figure", "Simulated", "Reference", ""), rows, caption)
-
-
-def columns_of(batch: pa.RecordBatch) -> Columns:
-    return {name: batch[name].to_numpy(zero_copy_only=False) for name in batch.schema.names}
 
 
 def mean(values: Array) -> float:

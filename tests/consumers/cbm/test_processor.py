@@ -94,7 +94,7 @@ def test_the_bytes_and_digest_are_those_of_the_stored_tables(fles):
     events, candidates, tracks = (fles.table(name) for name in ("events", "candidates", "tracks"))
     stored = len(events) * RECORD_BYTES + len(candidates) * CANDIDATE_BYTES + len(tracks) * TRACK_BYTES
     assert fles.total("bytes_kept") == stored
-    assert fles.digest == hashing.digest(events["event"].to_numpy(), events["lines"].to_numpy())
+    assert fles.digest == hashing.mix(events["event"].to_numpy(), events["lines"].to_numpy()).sum()
     whole = events.filter(pc.or_(events["line_omega"], events["line_unbiased"]))
     assert tracks["event"].unique().to_pylist() == whole["event"].to_pylist()
     assert set(candidates["pdg"].to_pylist()) == {3122, -3122, 3312, 3334}
