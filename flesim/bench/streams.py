@@ -78,15 +78,12 @@ def stream(rig: Rig) -> Iterator[Figure]:
         yield _shares(run, f"the chain's share, {name}", least=None)
 
     padded = trial(rig, "store.mode=none", "extra.bytes_per_collision=100kB", SOCKETS)
-    for name, run in (("100 kB collisions through sockets", padded), ("into a worker's memory", plain)):
-        cost = f"{_cpu_s_per_gb(run, 'produce'):.2f} CPU s per GB"
-        yield Figure(
-            f"one producer replays {name}",
-            _bytes_per_s(run, "wire") / 1e9,
-            "GB/s",
-            1 if run is padded else None,
-            beside=cost,
-        )
+    rate, cost = _bytes_per_s(padded, "wire") / 1e9, f"{_cpu_s_per_gb(padded, 'produce'):.2f} CPU s per GB"
+    yield Figure("one producer replays 100 kB collisions at", rate, "GB/s", least=1, beside=cost)
+    sending = f"through sockets: {_cpu_s_per_gb(others[SOCKETS], 'produce'):.2f}"
+    yield Figure(
+        "a producer that replays tracks alone", _cpu_s_per_gb(plain, "produce"), "CPU s per GB", beside=sending
+    )
 
     yield _latency(rig, "storing none", plain, "store.mode=none")
     yield _latency(rig, "storing none, in short slices", others[SHORT_SLICES], "store.mode=none", SHORT_SLICES)
