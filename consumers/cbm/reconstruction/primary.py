@@ -45,6 +45,14 @@ class EventTracks(NamedTuple):
     stop: int
 
 
+class Voters(NamedTuple):
+    """Rows [first, stop) of a table of `Impact`: the tracks that no vertex explains yet."""
+
+    impacts: Array
+    first: int
+    stop: int
+
+
 @inline
 def _most_precise(tracks: EventTracks, first: int, stop: int) -> int:
     """The free track among these rows with the smallest errors, or -1."""
@@ -59,7 +67,7 @@ def _most_precise(tracks: EventTracks, first: int, stop: int) -> int:
 
 @inline
 def _list_free(tracks: EventTracks) -> int:
-    """Returns the row at which the list stops. After the first vertex it is short, and so the votes are quick."""
+    """Returns the row at which the list stops. It is short, and so the votes for a further vertex are quick."""
     stop = tracks.first
     for start in range(tracks.first, tracks.stop, lanes.width()):
         is_free = lanes.load(tracks.chi2_prim, start, tracks.stop) > UNEXPLAINED
@@ -69,12 +77,12 @@ def _list_free(tracks: EventTracks) -> int:
 
 
 @inline
-def _votes(tracks: EventTracks, free_stop: int, vertex: Vertex) -> Real:
-    """How many free tracks fit the vertex, each counted by Tukey's weight."""
+def _votes(voters: Voters, vertex: Vertex) -> Real:
+    """How many of them fit the vertex, each counted by Tukey's weight."""
     votes = spread(ZERO)
-    for start in range(tracks.first, free_stop, lanes.width()):
-        fit = chi2(residual(load_impact(tracks.free, start, free_stop), vertex))
-        votes += where(lanes.indices(start) < free_stop, _tukey(fit), ZERO)
+    for start in range(voters.first, voters.stop, lanes.width()):
+        fit = chi2(residual(load_impact(voters.impacts, start, voters.stop), vertex))
+        votes += where(lanes.indices(start) < voters.stop, _tukey(fit), ZERO)
     return total(votes)
 
 
@@ -85,7 +93,7 @@ def _tukey(fit: Real) -> Real:
 
 
 @inline
-def _seed(tracks: EventTracks, free_stop: int, rules: VertexRules) -> tuple[Vertex, Real]:
+def _seed(tracks: EventTracks, voters: Voters, rules: VertexRules) -> tuple[Vertex, Real]:
     """The best supported of a few precise tracks. Rows are in time order, so each collision supplies some."""
     best, most = Vertex(ZERO, ZERO, ZERO, rules.beam_var_xy, rules.beam_var_xy, rules.target_var_z), ZERO
     step = (tracks.stop - tracks.first) // SEED_TRACKS + 1
@@ -95,7 +103,7 @@ def _seed(tracks: EventTracks, free_stop: int, rules: VertexRules) -> tuple[Vert
             at = impact_at(tracks.impacts, row)
             seed = Vertex(at.x, at.y, ZERO, at.covariance.xx, at.covariance.yy, rules.target_var_z)
             # The beam's profile breaks ties, as between the two daughters in an event of little else.
-            votes = _votes(tracks, free_stop, seed) / (ONE + (at.x * at.x + at.y * at.y) / (F(100) * rules.beam_var_xy))
+            votes = _votes(voters, seed) / (ONE + (at.x * at.x + at.y * at.y) / (F(100) * rules.beam_var_xy))
             if votes > most:
                 best, most = seed, votes
     return best, most
@@ -161,14 +169,13 @@ def explain(tracks: EventTracks, vertex: Vertex) -> int:
 @inline
 def find_vertices(tracks: EventTracks, rules: VertexRules, vertices: Array, first_slot: int) -> int:
     """Writes the event's vertices from `first_slot`, and returns how many: at least one."""
-    needed = -ONE
+    needed, voters = -ONE, Voters(tracks.impacts, tracks.first, tracks.stop)
     for found in range(MAX_VERTICES):
-        free_stop = _list_free(tracks)
-        seed, votes = _seed(tracks, free_stop, rules)
+        seed, votes = _seed(tracks, voters, rules)
         if votes < needed:
             return found
         vertex = _fit(tracks, seed, rules)
-        if found > 0 and _votes(tracks, free_stop, vertex) < needed:
+        if found > 0 and _votes(voters, vertex) < needed:
             return found
         set_vertex(vertices, vertex, first_slot + found)
         free = F(explain(tracks, vertex))
@@ -176,4 +183,5 @@ def find_vertices(tracks: EventTracks, rules: VertexRules, vertices: Array, firs
         needed = rules.least_tracks + rules.least_share * free
         if free < needed:
             return found + 1
+        voters = Voters(tracks.free, tracks.first, _list_free(tracks))
     return MAX_VERTICES

@@ -90,7 +90,8 @@ class Sorted(NamedTuple):
 
 load_measured = records.reader(Measured, lanes.load)
 _load_secondary = records.reader(Secondary, lanes.load)
-_pack_secondary = records.writer(Secondary, lanes.pack)
+_store_secondary = records.writer(Secondary, lanes.store)
+_gather_measured = records.reader(Measured, lanes.gather)
 store_impact = records.writer(Impact, lanes.store)
 vertex_at = records.reader(Vertex, records.element)
 gather_vertex = records.reader(Vertex, lanes.gather)
@@ -135,37 +136,36 @@ def _extrapolate(given: Input, shift: int, field: FieldModel, z: Real, tracks: E
 
 
 @inline
-def _as_secondaries(given: Input, shift: int, tracks: EventTracks, start: int) -> Secondary:
-    row, stop = start + shift, tracks.stop + shift
-    chi2_prim = lanes.load(tracks.chi2_prim, start, tracks.stop)
-    return Secondary(load_measured(given.columns, row, stop), chi2_prim, lanes.load(given.tof_m2, row, stop))
-
-
-@inline
-def _is_listed(tracks: Secondary, cut: Real, charge: Real) -> Mask:
-    return (tracks.chi2_prim > cut) & (tracks.measured.qp * charge > ZERO)
+def _is_listed(given: Input, shift: int, tracks: EventTracks, cut: Real, charge: Real, start: int) -> Mask:
+    qp = load_measured(given.columns, start + shift, tracks.stop + shift).qp
+    return (lanes.load(tracks.chi2_prim, start, tracks.stop) > cut) & (qp * charge > ZERO)
 
 
 @inline
 def _list_secondaries(event: int, given: Input, shift: int, tracks: EventTracks, cut: Real, out: Sorted) -> None:
     positives = negatives = 0
     for start in range(tracks.first, tracks.stop, lanes.width()):
-        some = _as_secondaries(given, shift, tracks, start)
-        positives += lanes.count(_is_listed(some, cut, ONE))
-        negatives += lanes.count(_is_listed(some, cut, -ONE))
-    first = lanes.reserve(out.counters, SECONDARIES, positives + negatives)
-    middle, stop = first + positives, first + positives + negatives
-    out.first[event], out.middle[event], out.stop[event] = first, middle, stop
-    for start in range(first, stop, lanes.width()):
-        lanes.store(out.event, np.int32(event), start, stop)
-        _prefetch_secondary(out.secondaries, start + AHEAD // 2)
+        positives += lanes.count(_is_listed(given, shift, tracks, cut, ONE, start))
+        negatives += lanes.count(_is_listed(given, shift, tracks, cut, -ONE, start))
+    place = lanes.reserve(out.counters, SECONDARIES, positives + negatives)
+    out.first[event], out.middle[event], out.stop[event] = place, place + positives, place + positives + negatives
     for side in range(2):
         for start in range(tracks.first, tracks.stop, lanes.width()):
-            some = _as_secondaries(given, shift, tracks, start)
-            chosen = _is_listed(some, cut, -ONE if side else ONE)
-            _pack_secondary(out.secondaries, some, first, chosen)
-            lanes.pack(out.track, lanes.indices(start + shift), first, chosen)
-            first += lanes.count(chosen)
+            chosen = _is_listed(given, shift, tracks, cut, -ONE if side else ONE, start)
+            lanes.pack(out.track, lanes.indices(start + shift), place, chosen)
+            place += lanes.count(chosen)
+
+
+@inline
+def _copy_secondaries(event: int, given: Input, chi2_prim: Array, out: Sorted) -> None:
+    stop = out.stop[event]
+    for start in range(out.first[event], stop, lanes.width()):
+        _prefetch_secondary(out.secondaries, start + AHEAD // 2)
+        row = lanes.load(out.track, start, stop)
+        measured = _gather_measured(given.columns, row)
+        secondary = Secondary(measured, lanes.gather(chi2_prim, row), lanes.gather(given.tof_m2, row))
+        _store_secondary(out.secondaries, secondary, start, stop)
+        lanes.store(out.event, np.int32(event), start, stop)
 
 
 @inline
@@ -195,6 +195,7 @@ def sort_tracks(
     else:
         primaries.found[event] = find_vertices(tracks, rules, primaries.vertices, event * MAX_VERTICES)
     _list_secondaries(event, given, shift, tracks, cut, out)
+    _copy_secondaries(event, given, scratch.chi2_prim, out)
 
 
 @inline
