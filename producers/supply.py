@@ -60,7 +60,8 @@ class Supply:
         if largest > self._max_frame:
             raise BadInput(
                 f"slice {time_slice.number} has a table of {largest / 1e6:.0f} MB, which is more than "
-                f"delivery.max_frame ({self._max_frame / 1e6:.0f} MB): raise that, or lower slice_tracks"
+                f"delivery.max_frame ({self._max_frame / 1e6:.0f} MB): raise that, or make the slices shorter "
+                "(for CBM, with slice_tracks)"
             )
         whole, rest = divmod(round(self._padding * time_slice.collisions), PADDING_FRAME)
         padding = [self._zeros] * whole + ([zmq.Frame(self._zeros.buffer[:rest])] if rest else [])

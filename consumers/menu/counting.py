@@ -26,6 +26,8 @@ class _Sizes(NamedTuple):
     """In bytes."""
 
     event: Integers
+    whole: NDArray[np.bool_]
+    """Whether each event is stored at that size."""
     candidate: int
     picked: NDArray[np.int32]
     """The event of each candidate that is stored."""
@@ -55,7 +57,7 @@ class LineCounter:
         if moments is None:
             moments = weighing.moments(len(event_bytes))
         picked = np.concatenate([np.zeros(0, np.int32), *(own.event_row for own in decision.picked.values())])
-        sizes = _Sizes(event_bytes, self._candidate_bytes, picked, weighing.one * SQUARED_BYTES)
+        sizes = _Sizes(event_bytes, decision.whole, self._candidate_bytes, picked, weighing.one * SQUARED_BYTES)
         sums = _sum(
             decision.passed, decision.lines, decision.multiplicity, self._menu.rules.stores_event, sizes, moments
         )
@@ -105,14 +107,12 @@ def _sum(
     for event, bits in enumerate(fired):
         _add_event(flows[:, OFFERED], moments, event)
         _add_size(flow_bytes[:, OFFERED], sizes.event[event], moments, event, sizes.squares_unit)
-        is_whole = False
         for line in range(lines):
             if passed[line, event]:
                 _add_event(events[:, line, PASSED], moments, event)
             if not bits >> line & 1:
                 continue
             kept_events[line] += 1
-            is_whole |= stores_event[line]
             _add_event(events[:, line, INCLUSIVE], moments, event)
             if bits == 1 << line:
                 _add_event(events[:, line, EXCLUSIVE], moments, event)
@@ -122,7 +122,7 @@ def _sum(
             size = RECORD_BYTES + stores_event[line] * sizes.event[event] + multiplicity[line, event] * sizes.candidate
             _add_size(line_bytes[:, line], size, moments, event, sizes.squares_unit)
         if bits:
-            stored[event] += RECORD_BYTES + is_whole * sizes.event[event]
+            stored[event] += RECORD_BYTES + sizes.whole[event] * sizes.event[event]
             _add_event(flows[:, KEPT], moments, event)
             _add_size(flow_bytes[:, KEPT], stored[event], moments, event, sizes.squares_unit)
     return _Sums(events, overlap, flows, line_bytes, flow_bytes, kept_events, stored.sum())

@@ -7,7 +7,7 @@ lines i is kept with probability 1 − Π(1 − 1/prescale_i). Its weight is the
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -61,16 +61,6 @@ class _Counted(NamedTuple):
     starts: NDArray[np.int64]
 
 
-class _Verdicts(NamedTuple):
-    multiplicity: NDArray[np.int64]
-    passed: NDArray[np.bool_]
-    fired: NDArray[np.bool_]
-    lines: NDArray[np.int64]
-    kept: Rows
-    whole: NDArray[np.bool_]
-    digest: int
-
-
 def decide(
     menu: Menu,
     identity: NDArray[np.int64],
@@ -82,12 +72,11 @@ def decide(
     rows = tuple(map(counted_by, menu.lines.values(), tables))
     homes = np.concatenate([table["event_row"].take(own) for table, own in zip(tables, rows, strict=True)])
     counted = _Counted(np.concatenate(rows), homes, np.array([*accumulate(map(len, rows), initial=0)]))
-    verdicts = _judge(menu.rules, identity, counted, np.zeros(len(identity), bool) if oversized is None else oversized)
-    picked = {
-        channel: _pick(menu.rules, places, counted, verdicts.passed, verdicts.fired)
-        for channel, places in menu.places.items()
-    }
-    return Decision(identity, rows, {name: own for name, own in picked.items() if len(own.rows)}, *verdicts)
+    oversized = np.zeros(len(identity), bool) if oversized is None else oversized
+    multiplicity, passed, fired, lines, kept, whole, digest = _judge(menu.rules, identity, counted, oversized)
+    picks = {channel: _pick(menu.rules, places, counted, passed, fired) for channel, places in menu.places.items()}
+    picked = {channel: own for channel, own in picks.items() if len(own.rows)}
+    return Decision(identity, rows, picked, multiplicity, passed, fired, lines, kept, whole, digest)
 
 
 def records(menu: Menu, decision: Decision) -> pa.RecordBatch:
@@ -109,7 +98,10 @@ def _weight(missed: float) -> np.float32:
 
 
 @compiled
-def _judge(rules: Rules, identity: NDArray[np.int64], counted: _Counted, oversized: NDArray[np.bool_]) -> _Verdicts:
+def _judge(
+    rules: Rules, identity: NDArray[np.int64], counted: _Counted, oversized: NDArray[np.bool_]
+) -> tuple[Any, ...]:
+    """The fields of a Decision, from `multiplicity` on."""
     shape = len(rules.chance), len(identity)
     multiplicity, passed, fired = np.zeros(shape, np.int64), np.empty(shape, np.bool_), np.empty(shape, np.bool_)
     lines, whole = np.zeros(len(identity), np.int64), np.zeros(len(identity), np.bool_)
@@ -128,7 +120,7 @@ def _judge(rules: Rules, identity: NDArray[np.int64], counted: _Counted, oversiz
     kept, digest = np.flatnonzero(lines), np.uint64(0)
     for event in kept:
         digest += _hash(identity[event], lines[event])
-    return _Verdicts(multiplicity, passed, fired, lines, kept, whole, digest)  # type: ignore[arg-type]
+    return multiplicity, passed, fired, lines, kept, whole, digest
 
 
 @compiled

@@ -82,11 +82,10 @@ class Batch:
         """Each channel's plausible pairs. They last until the next search of the same name."""
         self.lap("pairs" if firsts is self.positive else "fit")
         counts = (firsts.stop - firsts.first).astype(np.int64) * (seconds.stop - seconds.first)
-        if int(counts.sum()) > min(self._setup.settings.max_pairs, MOST_ROWS) or self.oversized.any():
-            self.oversized |= counts > self._setup.settings.max_pairs
-            firsts = firsts._replace(stop=self._xp.where(self.oversized, firsts.first, firsts.stop))
-            if int(counts[~self.oversized].sum()) > MOST_ROWS:
-                raise BadInput(f"a batch of events holds more than {MOST_ROWS} pairs of secondaries")
+        self.oversized |= counts > self._setup.settings.max_pairs
+        firsts = firsts._replace(stop=self._xp.where(self.oversized, firsts.first, firsts.stop))
+        if int(counts[~self.oversized].sum()) > MOST_ROWS:
+            raise BadInput(f"a batch of events holds more than {MOST_ROWS} pairs of secondaries")
         hypotheses = _hypotheses(self._device, tuple(channels))
         room = self._tracks // 2 + self._device.width
         while True:  # a queue that proves too short is made longer, and filled again

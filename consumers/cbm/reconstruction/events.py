@@ -78,7 +78,7 @@ def events_of(time_slice: TimeSlice, settings: FinderSettings) -> Events:
     """The events that belong to a slice, ready built or seeded in its core."""
     tracks = _checked(time_slice, "tracks", TRACKS)
     if "events" in time_slice.data:
-        return _ready_built(columns_of(_checked(time_slice, "events", EVENTS), EVENTS.names), len(tracks))
+        return _ready_built(columns_of(_checked(time_slice, "events", EVENTS)), len(tracks))
     events = build_events(columns_of(tracks, ["time"])["time"], settings)
     first, stop = np.searchsorted(events.identity, (time_slice.core_start_ps, time_slice.core_stop_ps))
     return Events(events.identity[first:stop], events.offsets[first : max(first, stop) + 1])
