@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import zmq
 
@@ -261,8 +262,14 @@ class Selector:
             self.books.totals.note_peak("elapsed_s", self._elapsed_s)
             self._stalled_s = 0.0
         page = self.books.turn_page()
-        self._writing = page, self._committer.submit(self._commit_seconds.time()(lambda: page.write(self._store)))
+        self._writing = page, self._committer.submit(partial(self._write, page))
         self._next_commit = time.monotonic() + COMMIT_GAP_S
+        self._act(self._ledger.deliver())
+
+    def _write(self, page: Page) -> None:
+        # Not as a decorator, which makes a reference cycle: the page's frames would wait for the garbage collector
+        with self._commit_seconds.time():
+            page.write(self._store)
 
     def _end_commit(self) -> None:
         if self._writing is not None:

@@ -7,6 +7,7 @@ The rules:
 3. A slice is acknowledged only once its outcome is committed, and then as often as a producer asks.
 4. A worker that leaves or dies gives its slices back, and they are not to blame. One that was out at two deaths runs
    alone, where a crash comes back as a failure. Three failures quarantine it.
+5. No slice goes out while the ledger is `paused`, as it is when the disk falls behind.
 
 Only `reached`, `unresolved` and `end` outlive the process. The producers tell a new ledger the rest.
 """
@@ -71,6 +72,7 @@ class Ledger(Generic[P]):
     def __init__(self, end: int | None, reached: int = 0, unresolved: Iterable[int] = ()) -> None:
         self.end = end
         self.reached = reached
+        self.paused = False
         self.unresolved = {number: History() for number in unresolved}
         self._uncommitted: set[int] = set()
         self._holders: dict[int, P] = {}
@@ -133,7 +135,7 @@ class Ledger(Generic[P]):
 
     def deliver(self) -> list[Action[P]]:
         actions: list[Action[P]] = []
-        while self._queue:
+        while self._queue and not self.paused:
             willing = [entry for entry in self._workers.items() if len(entry[1].out) < entry[1].credits]
             if not willing:
                 break

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 import msgpack
 import psutil
@@ -65,6 +67,20 @@ def test_a_pause_of_the_workers_bounds_memory_and_shows_in_the_tail(tmp_path):
     assert metrics["flesim_latency_seconds_count"] - metrics["flesim_latency_seconds_bucket 1.0"] > 40
     assert summary["latency_s"]["max"] >= summary["latency_s"]["p99"] > 2
     assert max(row["latency_max_s"] or 0 for row in launch.folder.timeline()) > 2
+
+
+def test_the_selector_holds_little_of_a_flood_of_kept_events_whatever_the_producers_buffer(tmp_path):
+    flood = ["per_slice=1000000", "events=100000000", "replay.enabled=true", "replay.pool=1000000", "store.keep=100MB"]
+    most = 0
+    with Launch(counting(tmp_path, *flood, "overload.buffer=8GB", "delivery.silence=5"), tmp_path / "run") as launch:
+        flows(launch.folder, launch, slices=1)
+        selector = psutil.Process(launch.pids("select")[0])
+        while launch.poll():
+            with suppress(psutil.NoSuchProcess):
+                most = max(most, selector.memory_info().rss)
+            time.sleep(0.02)
+    assert launch.folder.summary()["bytes"]["stored"] > 1.5e9
+    assert 0 < most < 450e6
 
 
 def test_busy_is_not_taken_for_dead(tmp_path):
