@@ -12,6 +12,9 @@ from stream.data.errors import BadInput
 from stream.data.tables.formats import CHUNK_ROWS, Types, plain_name
 from stream.data.tables.notes import notes_of
 
+READ_BYTES = 1 << 16
+"""Unbuffered, Arrow holds a whole row group, and that can be the whole file."""
+
 
 class ParquetFile:
     def __init__(self, path: Path) -> None:
@@ -34,7 +37,9 @@ class ParquetFile:
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
         try:
-            with pq.ParquetFile(self._path, pre_buffer=False, page_checksum_verification=True) as file:
+            with pq.ParquetFile(
+                self._path, buffer_size=READ_BYTES, pre_buffer=False, page_checksum_verification=True
+            ) as file:
                 yield file
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise BadInput(f"{self._path} is a truncated or damaged Parquet file: {error}") from None
@@ -44,6 +49,7 @@ def quick_options(schema: pa.Schema) -> dict[str, Any]:
     """Dictionaries and statistics of measured numbers cost much of the default's time, and save next to nothing."""
     return {
         "compression": "lz4",
+        "write_batch_size": 16_384,
         "use_dictionary": [field.name for field in schema if pa.types.is_string(field.type)],
         "write_statistics": [name for name in schema.names if name == "event"],
     }
@@ -54,7 +60,7 @@ class ParquetWriter:
         self._writer = pq.ParquetWriter(path, schema, write_page_checksum=True, **quick_options(schema))
 
     def write(self, table: pa.Table) -> None:
-        self._writer.write_table(table, row_group_size=2 * CHUNK_ROWS)
+        self._writer.write_table(table)
 
     def close(self) -> None:
         self._writer.close()

@@ -1,5 +1,6 @@
 """Tables in flat ROOT trees. An RNTuple is read like a TTree."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,8 +30,8 @@ class RootFile:
         with self._opened() as file:
             tree = self._tree(file)
             branches = [tree[self._branches[self.names.index(name)]] for name in types]
-            for start in range(0, tree.num_entries, CHUNK_ROWS):
-                yield pa.table([_column(branch, start, start + CHUNK_ROWS) for branch in branches], names=list(types))
+            for columns in zip(*map(_chunks_of, branches), strict=True):
+                yield pa.table(list(columns), names=list(types))
 
     def whole(self, types: Types) -> pa.Table:
         with self._opened() as file:
@@ -61,6 +62,24 @@ class RootFile:
         except Exception as error:  # uproot passes on whatever its parsers and decompressors raise
             reason = str(error).strip().partition("\n")[0]
             raise BadInput(f"{self._path} is a truncated or damaged ROOT file: {reason}") from None
+
+
+def _chunks_of(branch: Any) -> Iterator[pa.ChunkedArray]:
+    """A basket can be unpacked only whole, so what it has beyond one chunk is kept for the next."""
+    if isinstance(branch, uproot.TBranch):
+        basket_ends = branch.entry_offsets
+    else:
+        basket_ends = [cluster.num_first_entry + cluster.num_entries for cluster in branch.ntuple.cluster_summaries]
+    held: list[pa.Array] = []
+    read = 0
+    for start in range(0, branch.num_entries, CHUNK_ROWS):
+        stop = min(start + CHUNK_ROWS, branch.num_entries)
+        if read < stop:
+            end = basket_ends[bisect_left(basket_ends, stop)]
+            held, read = [*held, _column(branch, read, end)], end
+        column = pa.chunked_array(held)
+        held = column[CHUNK_ROWS:].chunks if read > stop else []
+        yield column[:CHUNK_ROWS]
 
 
 def _column(branch: Any, start: int, stop: int) -> pa.Array:

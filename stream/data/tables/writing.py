@@ -56,16 +56,16 @@ class TableWriter:
         return self
 
     def write(self, rows: pa.Table | pa.RecordBatch) -> None:
-        """Every call has the same columns. Small chunks are gathered: large row groups and baskets read best."""
+        """Every call has the same columns. It is regrouped: a reader takes a row group or basket at a time."""
         table = pa.Table.from_batches([rows]) if isinstance(rows, pa.RecordBatch) else rows
         if self._writer is None:
             self._writer = self._open(self._temporary, with_notes(table.schema, self._notes), self._tree)
             self._stack.callback(self._writer.close)
-        if len(table):
-            self._waiting.append(table)
-        self.rows += len(table)
-        if self.rows - self._flushed >= CHUNK_ROWS:
-            self._flush()
+        for start in range(0, len(table), CHUNK_ROWS):
+            self._waiting.append(table[start : start + CHUNK_ROWS])
+            self.rows += len(self._waiting[-1])
+            if self.rows - self._flushed >= CHUNK_ROWS:
+                self._flush()
 
     def _flush(self) -> None:
         if self._writer is None:

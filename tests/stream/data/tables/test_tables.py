@@ -8,10 +8,13 @@ import pytest
 import uproot
 
 from stream.data.errors import BadInput
+from stream.data.tables import root
 from stream.data.tables.fields import FieldSettings, field_for
+from stream.data.tables.formats import CHUNK_ROWS
 from stream.data.tables.notes import notes_of
 from stream.data.tables.ordering import OrderedTracks
 from stream.data.tables.output import claim_folder
+from stream.data.tables.parquet import ParquetFile
 from stream.data.tables.pieces import pieces
 from stream.data.tables.reading import read_table
 from stream.data.tables.tracks import TracksFile, read_tracks
@@ -167,6 +170,44 @@ def test_joined_csv_files_of_different_fields_are_refused(tmp_path):
     )
     with pytest.raises(BadInput, match="different fields"):
         read_tracks(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("kind", ["mktree", "mkrntuple"])
+@pytest.mark.parametrize("basket", [3, 7, 10, 1000])
+def test_each_basket_of_a_tree_is_unpacked_once_whatever_its_size(tmp_path, monkeypatch, kind, basket):
+    columns = {name: TRACKS[name].to_numpy() for name in TRACKS.column_names}
+    starts = range(0, len(TRACKS), basket)
+    first, *rest = ({name: column[start : start + basket] for name, column in columns.items()} for start in starts)
+    with uproot.recreate(tmp_path / "t.root") as file:
+        getattr(file, kind)("tracks", first)
+        for part in rest:
+            file["tracks"].extend(part)
+    reads, read = [], root._column
+    monkeypatch.setattr(root, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(root, "_column", lambda branch, *span: reads.append(span) or read(branch, *span))
+    chunks = list(root.RootFile(tmp_path / "t.root").chunks({"x": pa.float32()}))
+    assert_same(pa.concat_tables(chunks), TRACKS.select(["x"]))
+    assert {len(chunk) for chunk in chunks[:-1]} == {7}
+    assert [row for span in reads for row in range(*span)] == list(range(len(TRACKS)))
+    assert {start for start, _ in reads} <= set(starts)
+
+
+def test_a_large_table_is_written_in_pieces_that_a_reader_can_take_one_by_one(tmp_path):
+    table = pa.table({"x": np.arange(3 * CHUNK_ROWS + 5)})
+    for suffix in SUFFIXES:
+        write_table(tmp_path / f"t.{suffix}", table, None)
+        assert_same(read_table(tmp_path / f"t.{suffix}", {"x": pa.int64()}), table)
+    assert pq.ParquetFile(tmp_path / "t.parquet").num_row_groups == 4
+    with uproot.open(tmp_path / "t.root") as file:
+        assert file["tracks"]["x"].num_baskets == 4
+
+
+def test_a_parquet_file_of_one_row_group_is_not_loaded_whole(tmp_path):
+    table = pa.table({"x": np.random.default_rng(0).random(40 * CHUNK_ROWS)})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=len(table))
+    before = pa.total_allocated_bytes()
+    held = [pa.total_allocated_bytes() - before for _ in ParquetFile(tmp_path / "t.parquet").chunks({"x": None})]
+    assert max(held) < table.nbytes / 4
 
 
 @pytest.mark.parametrize("kind", ["parquet", "mktree", "mkrntuple"])
