@@ -3,14 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from consumers.store import layout
 from stream.data.errors import BadInput
 from stream.delivery.wire import BadFrame, read_batch
+
+LONG_RUN_ROWS = 1000
 
 
 def read_kept(run_dir: str | Path, table: str = "tracks") -> pa.Table:
@@ -22,7 +27,16 @@ def read_kept(run_dir: str | Path, table: str = "tracks") -> pa.Table:
             raise BadInput(f"the run in {run_dir} stored no {table} (see store.mode): it has {', '.join(names)}")
         return pa.table({})
     whole = pa.concat_tables(parts)
-    return whole.sort_by("event") if "event" in whole.column_names else whole
+    return _by_event(whole) if "event" in whole.column_names else whole
+
+
+def _by_event(table: pa.Table) -> pa.Table:
+    """Each slice's tracks are in order already, so they can be rearranged without a copy."""
+    order = pc.sort_indices(table["event"]).to_numpy()
+    edges = np.r_[0, np.flatnonzero(order[1:] != order[:-1] + 1) + 1, len(order)]
+    if len(order) < LONG_RUN_ROWS * len(edges):
+        return table.take(order)
+    return pa.concat_tables(table.slice(order[start], stop - start) for start, stop in pairwise(edges))
 
 
 def iter_kept(run_dir: str | Path, table: str = "tracks") -> Iterator[pa.Table]:

@@ -51,6 +51,17 @@ def test_a_finished_store_is_plain_parquet_with_its_notes(folder):
         read_kept(folder, "candidates")
 
 
+def test_slices_that_were_committed_out_of_order_are_put_in_order_without_a_copy(folder):
+    rows = np.arange(60_000)
+    tracks = pa.record_batch({"event": rows // 100, "row": rows})
+    with opened(folder) as store:
+        for start in (20_000, 0, 40_000):
+            store.commit(Commit([encode_batch(tracks.slice(start, 20_000), "tracks")]), b"")
+    kept = read_kept(folder)
+    assert kept == pa.table(tracks)
+    assert kept["row"].num_chunks == 3
+
+
 @pytest.mark.parametrize("torn", [1, 300, 10**6])
 def test_what_was_written_but_not_committed_is_never_read_and_is_cut_off(folder, torn):
     with opened(folder) as store:
