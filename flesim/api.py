@@ -16,6 +16,7 @@ from stream.data.tables.fields import FieldSettings, field_for
 from stream.data.tables.notes import notes_of
 from stream.data.tables.ordering import keyed
 from stream.data.tables.pieces import pieces
+from stream.threads import threads_for
 
 if TYPE_CHECKING:
     from flesim.search import Search
@@ -61,7 +62,7 @@ def find_lambdas(
         field_tesla: a uniform By. A table that does not record its field needs this or one of the next two.
         field_map: a table of the field on a grid.
         field_scale: multiplies the map or, without one, flesim's dipole.
-        threads: how many to use.
+        threads: how many to use, or 0 for one on each core.
         device: `cpu` or `cuda`.
     """
     return find_candidates(
@@ -94,8 +95,9 @@ def find_candidates(
 
     if not isinstance(tracks, pa.Table):
         tracks = read_tracks(tracks) if isinstance(tracks, str | os.PathLike) else pa.table(tracks)
-    if threads < 1:
-        raise BadInput(f"threads must be at least 1, not {threads}")
+    if threads < 0:
+        raise BadInput(f"threads must be a positive number, or 0 for every core, not {threads}")
+    threads = threads_for(threads)
     named = validated(FieldSettings, {"tesla": field_tesla, "map": field_map, "scale": field_scale})
     field = field_for(named, notes_of(tracks.schema), _SOURCE)
     search = _search(channel, cuts, os.fspath(model or "none"), field, device, (_stamp(model), _stamp(field.map)))

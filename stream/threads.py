@@ -15,6 +15,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def threads_for(asked: int) -> int:
+    """0 asks for one on each core."""
+    return asked or usable_cores()
+
+
 def in_order(pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
     """Like the pool's own `map`, but it takes only `ahead` items beyond the one being waited for."""
     waiting: deque[Future[Result]] = deque()

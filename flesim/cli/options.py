@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from stream.threads import threads_for
+
 Config = Annotated[
     str | None,
     typer.Argument(
@@ -28,6 +30,9 @@ FieldMap = Annotated[
     typer.Option("--field-map", metavar="FILE", help="A table of the field on a grid: x y z (cm), bx by bz (T)."),
 ]
 Device = Annotated[str | None, typer.Option("--device", metavar="cpu|cuda", help="Where the finder runs.")]
+Threads = Annotated[
+    int, typer.Option("--threads", metavar="N", min=0, max=1024, callback=threads_for, help="0 uses every core.")
+]
 Input = Annotated[
     Path | None,
     typer.Option("--input", metavar="FILE", help="A tracks table, or a UrQMD f14, OSCAR2013 or HepMC3 file."),

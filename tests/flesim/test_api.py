@@ -106,7 +106,7 @@ def test_any_table_will_do_once_its_field_is_named(tracks):
 def test_find_gives_rows_of_an_unsorted_file_larger_than_memory(tmp_path, tracks, small_pieces, dropped):
     order = np.argsort(-tracks["event"].to_numpy() % 7, kind="stable")
     write_table(tmp_path / "t.parquet", tracks.drop_columns(dropped).take(order), FieldSettings())
-    command("find", tmp_path / "t.parquet", "--model", "none", "--threads", 2, "--out", tmp_path / "c.parquet")
+    command("find", tmp_path / "t.parquet", "--model", "none", "--threads", 0, "--out", tmp_path / "c.parquet")
     found, expected = read_table(tmp_path / "c.parquet"), flesim.find_lambdas(tracks.drop_columns(dropped))
     for name in ("track_pos", "track_neg"):
         found = found.set_column(found.column_names.index(name), name, [order[found[name].to_numpy()]])
@@ -178,7 +178,7 @@ def test_broken_tracks_are_skipped_aloud_and_counted_once(tmp_path, tracks, smal
     [
         ({"cuts": "tight"}, "'standard' or 'relaxed'"),
         ({"model": "best"}, "best"),
-        ({"threads": 0}, "threads"),
+        ({"threads": -1}, "threads"),
         ({"field_tesla": 1, "field_scale": 1}, "name one field"),
     ],
 )

@@ -25,7 +25,7 @@ def find(
     ] = None,
     field_tesla: options.FieldTesla = None,
     field_map: options.FieldMap = None,
-    threads: Annotated[int, typer.Option(metavar="N", min=1, max=1024, help="Threads that search.")] = 1,
+    threads: options.Threads = 1,
     device: options.Device = None,
     overrides: options.Set = None,
 ) -> None:

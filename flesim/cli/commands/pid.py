@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from flesim.cli import options
 from stream.data.errors import BadInput
 
 app = typer.Typer()
@@ -106,7 +107,7 @@ def train(
         ),
     ] = None,
     seed: Seed = 1,
-    threads: Annotated[int, typer.Option(metavar="N", min=1, max=1024, help="Threads for training.")] = 1,
+    threads: options.Threads = 1,
     resume: Annotated[bool, typer.Option("--resume", help="Carry on with the work in that folder.")] = False,
 ) -> None:
     """Fit the dE/dx curves, and train models for charged and for neutral particles, with Hyperband."""

@@ -36,7 +36,7 @@ def pid_paper(
     resume: Annotated[
         bool, typer.Option("--resume", help="Carry on with an interrupted study in that folder.")
     ] = False,
-    threads: Annotated[int, typer.Option(metavar="N", min=1, help="Threads for training.")] = 1,
+    threads: options.Threads = 1,
 ) -> None:
     """The GlueX paper: cuts, MLPs and BDTs for charged and neutral particles, with Hyperband and SHAP.
 

@@ -28,7 +28,7 @@ def simulate(
     ] = None,
     field_tesla: options.FieldTesla = None,
     field_map: options.FieldMap = None,
-    threads: Annotated[int, typer.Option("--threads", metavar="N", min=0, max=1024, help="0 uses every core.")] = 1,
+    threads: options.Threads = 1,
     overrides: options.Set = None,
 ) -> None:
     """Simulate CBM collisions and write their tracks to a table.
@@ -41,7 +41,6 @@ def simulate(
     from flesim.progress import progress
     from producers.cbm.export import export, paths_of
     from stream.data.tables.output import refuse_existing
-    from stream.threads import usable_cores
 
     named = {"seed": seed, "input": input_file, "field.tesla": field_tesla, "field.map": field_map}
     settings = load_settings(config, overrides, named)
@@ -59,7 +58,6 @@ def simulate(
     if events is None:
         raise BadInput("say how many collisions to simulate with --events")
 
-    threads = threads or usable_cores()
     with progress("Simulating", events, unit="collisions") as advance:
         tracks = export(out, settings.simulation, settings.field, settings.seed, events, generator, threads, advance)
     print(
