@@ -1,8 +1,9 @@
 """Writes simulated tracks to a table, and the truth to tables beside it, a batch at a time."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from stream.threads import in_order
 
 BESIDE = ("collisions", "particles", "decays")
 PS_PER_NS = 1000
+BATCHES_UNWRITTEN = 6
+"""More than fill a row group, so that each table's thread writes while the others do."""
 
 
 def paths_of(tracks: Path, truth: bool) -> dict[str, Path]:
@@ -58,13 +61,20 @@ def export(
             for name, path in paths_of(out, settings.truth).items()
         }
         pool = stack.enter_context(ThreadPoolExecutor(threads))
+        scribes = {name: pool if threads == 1 else stack.enter_context(ThreadPoolExecutor(1)) for name in writers}
+        writing: deque[Future[None]] = deque()
+        tracks = 0
         for collided in _in_order(pool, 2 * threads, settings, field, seed, collisions, generator):
-            tables = {name: _beside(collided, name, writers["tracks"].rows) for name in writers if name != "tracks"}
-            tables["tracks"] = _tracks(collided, settings.truth)
-            for writing in [pool.submit(writers[name].write, table) for name, table in tables.items()]:
-                writing.result()
+            for name, writer in writers.items():
+                table = _tracks(collided, settings.truth) if name == "tracks" else _beside(collided, name, tracks)
+                writing.append(scribes[name].submit(writer.write, table))
+            while len(writing) > (threads > 1) * BATCHES_UNWRITTEN * len(writers):
+                writing.popleft().result()
+            tracks += len(collided.tracks)
             advance(len(collided.truth["collisions"]))
-    return writers["tracks"].rows
+        for written in writing:
+            written.result()
+    return tracks
 
 
 def _in_order(
