@@ -1,7 +1,6 @@
 """The search of a tracks table for one decay, behind `flesim find` and `find_lambdas`."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,7 +24,7 @@ from stream.data.tables.ordering import keyed
 from stream.data.tables.pieces import Piece
 from stream.data.timeslice import TimeSlice
 from stream.data.tracks import Events
-from stream.threads import in_order
+from stream.threads import map_in_threads
 
 PIECE_TRACKS = 60_000
 
@@ -88,17 +87,12 @@ class Search:
 
     def tables(self, pieces: Iterable[Piece], threads: int, tally: Tally) -> Iterator[pa.Table]:
         """Each piece's candidates, in the pieces' order."""
-        results = map(self._searched, pieces) if threads == 1 else self._searched_at_once(pieces, threads)
-        for table, counted in results:
+        for table, counted in map_in_threads(self._searched, pieces, threads):
             tally.add(counted)
             yield table
 
     def empty(self, tracks: pa.Schema) -> pa.Table:
         return self._searched(Piece(keyed(tracks.empty_table(), ""), slice(0, 0), ""))[0]
-
-    def _searched_at_once(self, pieces: Iterable[Piece], threads: int) -> Iterator[tuple[pa.Table, Tally]]:
-        with ThreadPoolExecutor(threads) as pool:
-            yield from in_order(pool, self._searched, pieces, 2 * threads)
 
     def _new_chain(self) -> Chain:
         settings = self._settings

@@ -21,7 +21,8 @@ _OPTIONAL = {"pv_x": "given vertices", "tof_m2": "time of flight"}
 
 def search_file(path: Path, out: Path, settings: SearchSettings, threads: int) -> str:
     """Returns a few lines on what was found."""
-    file = TracksFile(path)
+    pa.set_cpu_count(threads)
+    file = TracksFile(path, threads)
     field = field_for(settings.field, file.notes, str(path))
     tally, accepted, labels = Tally(), 0, Counter[str]()
     with TableWriter(out, field, tree="candidates") as writer:

@@ -34,7 +34,7 @@ class TableFile(Protocol):
     names: Sequence[str]
     notes: Mapping[str, str]
 
-    def chunks(self, types: Types) -> Iterator[pa.Table]:
+    def chunks(self, types: Types, threads: int) -> Iterator[pa.Table]:
         """The columns named in `types`. Only a format without types of its own applies them."""
 
     def whole(self, types: Types) -> pa.Table:

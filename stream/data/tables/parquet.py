@@ -24,10 +24,10 @@ class ParquetFile:
             self.names: Sequence[str] = [plain_name(name) for name in file.schema_arrow.names]
             self.notes: Mapping[str, str] = notes_of(file.schema_arrow)
 
-    def chunks(self, types: Types) -> Iterator[pa.Table]:
+    def chunks(self, types: Types, threads: int) -> Iterator[pa.Table]:
         columns = [self._spelling[name] for name in types]
         with self._opened() as file:
-            for batch in file.iter_batches(CHUNK_ROWS, columns=columns, use_threads=False):
+            for batch in file.iter_batches(CHUNK_ROWS, columns=columns, use_threads=threads > 1):
                 yield pa.table([batch[column] for column in columns], names=list(types))
 
     def whole(self, types: Types) -> pa.Table:

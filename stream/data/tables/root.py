@@ -13,6 +13,7 @@ import uproot
 from stream.data.errors import BadInput
 from stream.data.tables import notes
 from stream.data.tables.formats import CHUNK_ROWS, Types, plain_name
+from stream.threads import map_in_threads
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 
@@ -26,12 +27,12 @@ class RootFile:
             self.names: Sequence[str] = [plain_name(name) for name in self._branches]
             self.notes: Mapping[str, str] = notes.decoded(str(file[notes.KEY])) if notes.KEY in file else {}
 
-    def chunks(self, types: Types) -> Iterator[pa.Table]:
+    def chunks(self, types: Types, threads: int) -> Iterator[pa.Table]:
         with self._opened() as file:
             tree = self._tree(file)
-            branches = [tree[self._branches[self.names.index(name)]] for name in types]
-            for columns in zip(*map(_chunks_of, branches), strict=True):
-                yield pa.table(list(columns), names=list(types))
+            columns = [_chunks_of(tree[self._branches[self.names.index(name)]]) for name in types]
+            for _ in range(0, tree.num_entries, CHUNK_ROWS):
+                yield pa.table(list(map_in_threads(next, columns, threads)), names=list(types))
 
     def whole(self, types: Types) -> pa.Table:
         with self._opened() as file:

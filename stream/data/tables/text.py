@@ -16,6 +16,7 @@ import pyarrow.csv as arrow_csv
 from stream.data.errors import BadInput
 from stream.data.tables import notes
 from stream.data.tables.formats import READ_ERRORS, Types, open_bytes, plain_name
+from stream.threads import map_in_threads
 
 DELIMITERS = ",;\t|"
 HEAD_LINES = 100
@@ -53,22 +54,30 @@ class CsvFile:
         self._note = rows[0][self._columns.index(notes.KEY)].strip() if noted else ""
         self.notes: Mapping[str, str] = notes.decoded(self._note)
 
-    def chunks(self, types: Types) -> Iterator[pa.Table]:
-        return self._tables(types, list(types), BLOCK_CHARACTERS)
+    def chunks(self, types: Types, threads: int) -> Iterator[pa.Table]:
+        return self._tables(types, list(types), BLOCK_CHARACTERS, threads)
 
     def whole(self, types: Types) -> pa.Table:
         tables = list(self._tables(types, list(dict.fromkeys(self.names)), -1))
         return tables[0] if tables else pa.schema((n, types.get(n, pa.float64())) for n in self.names).empty_table()
 
-    def _tables(self, types: Types, names: list[str], characters: int) -> Iterator[pa.Table]:
+    def _tables(self, types: Types, names: list[str], characters: int, threads: int = 1) -> Iterator[pa.Table]:
+        def table_of(numbered: tuple[int, str]) -> pa.Table:
+            line, block = numbered
+            table = self._parsed(_FILLER.sub("\n", "\n" + block).encode()[1:] or b"\n", types, names, line)
+            return self._tidied(table, types, line).select(names)
+
         with self._opened() as text:
-            for _ in range(self._header + 1):
-                text.readline(LONGEST_LINE)
-            line = self._header + 2
-            while block := text.read(characters) + text.readline(LONGEST_LINE):
-                table = self._parsed(_FILLER.sub("\n", "\n" + block).encode()[1:] or b"\n", types, names, line)
-                yield self._tidied(table, types, line).select(names)
-                line += len(table)
+            yield from map_in_threads(table_of, self._blocks(text, characters), threads)
+
+    def _blocks(self, text: TextIO, characters: int) -> Iterator[tuple[int, str]]:
+        """Whole lines, with the number of the first."""
+        for _ in range(self._header + 1):
+            text.readline(LONGEST_LINE)
+        line = self._header + 2
+        while block := text.read(characters) + text.readline(LONGEST_LINE):
+            yield line, block
+            line += block.count("\n")
 
     def _parsed(self, block: bytes, types: Types, names: list[str], first_line: int) -> pa.Table:
         """An empty line gives a row of nulls, so that rows keep step with lines."""

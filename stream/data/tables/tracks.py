@@ -79,8 +79,8 @@ def read_tracks(path: Path) -> pa.Table:
 class TracksFile:
     """Opening one reads only its header."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, threads: int = 1) -> None:
+        self.path, self._threads = path, threads
         self._file = open_table(path)
         self.types = known_columns(self._file.names, path)
         self.notes = self._file.notes
@@ -91,5 +91,5 @@ class TracksFile:
 
     def chunks(self, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
         types = {name: self.types[name] for name in names or self.types}
-        for chunk in self._file.chunks(types):
+        for chunk in self._file.chunks(types, self._threads):
             yield _converted(chunk, types, self.path)

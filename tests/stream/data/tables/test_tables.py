@@ -8,7 +8,7 @@ import pytest
 import uproot
 
 from stream.data.errors import BadInput
-from stream.data.tables import root
+from stream.data.tables import root, text
 from stream.data.tables.fields import FieldSettings, field_for
 from stream.data.tables.formats import CHUNK_ROWS
 from stream.data.tables.notes import notes_of
@@ -32,7 +32,8 @@ def assert_same(table, expected=TRACKS):
 
 def assert_reads_right(path):
     assert_same(read_tracks(path))
-    assert_same(pa.concat_tables(TracksFile(path).chunks()))
+    for threads in (1, 3):
+        assert_same(pa.concat_tables(TracksFile(path, threads).chunks()))
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -172,6 +173,20 @@ def test_joined_csv_files_of_different_fields_are_refused(tmp_path):
         read_tracks(tmp_path / "t.csv")
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_fault_in_a_later_block_of_a_csv_is_named_by_its_line(tmp_path, monkeypatch, threads):
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 2000)
+    write_table(tmp_path / "t.csv", TRACKS, None)
+    lines = (tmp_path / "t.csv").read_text().splitlines()
+    lines[5:5] = ["", "# a remark", ",,,"]
+    (tmp_path / "t.csv").write_text("\n".join(lines), newline="\r\n")
+    assert_same(pa.concat_tables(TracksFile(tmp_path / "t.csv", threads).chunks()))
+    lines[70] = lines[90] = "1,2"
+    (tmp_path / "t.csv").write_text("\n".join(lines), newline="\r\n")
+    with pytest.raises(BadInput, match="line 71: 2 cells"):
+        list(TracksFile(tmp_path / "t.csv", threads).chunks())
+
+
 @pytest.mark.parametrize("kind", ["mktree", "mkrntuple"])
 @pytest.mark.parametrize("basket", [3, 7, 10, 1000])
 def test_each_basket_of_a_tree_is_unpacked_once_whatever_its_size(tmp_path, monkeypatch, kind, basket):
@@ -185,7 +200,7 @@ def test_each_basket_of_a_tree_is_unpacked_once_whatever_its_size(tmp_path, monk
     reads, read = [], root._column
     monkeypatch.setattr(root, "CHUNK_ROWS", 7)
     monkeypatch.setattr(root, "_column", lambda branch, *span: reads.append(span) or read(branch, *span))
-    chunks = list(root.RootFile(tmp_path / "t.root").chunks({"x": pa.float32()}))
+    chunks = list(root.RootFile(tmp_path / "t.root").chunks({"x": pa.float32()}, 1))
     assert_same(pa.concat_tables(chunks), TRACKS.select(["x"]))
     assert {len(chunk) for chunk in chunks[:-1]} == {7}
     assert [row for span in reads for row in range(*span)] == list(range(len(TRACKS)))
@@ -206,7 +221,7 @@ def test_a_parquet_file_of_one_row_group_is_not_loaded_whole(tmp_path):
     table = pa.table({"x": np.random.default_rng(0).random(40 * CHUNK_ROWS)})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=len(table))
     before = pa.total_allocated_bytes()
-    held = [pa.total_allocated_bytes() - before for _ in ParquetFile(tmp_path / "t.parquet").chunks({"x": None})]
+    held = [pa.total_allocated_bytes() - before for _ in ParquetFile(tmp_path / "t.parquet").chunks({"x": None}, 1)]
     assert max(held) < table.nbytes / 4
 
 
