@@ -1,4 +1,5 @@
-"""Whether memory stays flat: 15 minutes at 70% of the highest rate, storing candidates, then a minute at ten times it.
+"""Whether memory stays flat: 15 minutes at 70% of the highest rate, storing candidates, then a minute at ten times it,
+and that minute again storing events.
 
     python -m benchmarks.soak [MINUTES]
 
@@ -34,9 +35,11 @@ def memory_holds(run: Watched) -> bool:
 def main(minutes: float) -> bool:
     highest_hz = watched(*STREAM, "load.rate=max", "duration=10").summary["rate_hz"]["processed"]
     met = []
-    for load, seconds in ((0.7, 60 * minutes), (10, min(60 * minutes, 60))):
-        print(f"{seconds:g} s at {load * highest_hz:,.0f} Hz, {load:g} times the highest rate", flush=True)
-        met.append(memory_holds(watched(*STREAM, f"load.rate={load * highest_hz}", f"duration={seconds}")))
+    long_s, short_s = 60 * minutes, min(60 * minutes, 60)
+    for load, seconds, store in ((0.7, long_s, "candidates"), (10, short_s, "candidates"), (10, short_s, "events")):
+        print(f"{seconds:g} s at {load * highest_hz:,.0f} Hz, {load:g} times the highest, storing {store}", flush=True)
+        run = watched(*STREAM, f"store.mode={store}", f"load.rate={load * highest_hz}", f"duration={seconds}")
+        met.append(memory_holds(run))
     return all(met)
 
 

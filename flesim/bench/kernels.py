@@ -1,6 +1,6 @@
 """The work inside a producer and a worker, called from Python on one core."""
 
-from collections import Counter
+import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -97,11 +97,10 @@ def worker(rig: Rig) -> Iterator[Figure]:
     slices = rig.slices("minbias", SIZES["minbias"], f"slice_tracks={LONG_SLICE_TRACKS}")
     processor = Cbm(rig.settings("minbias", "store.mode=none")).processor()
     whole = _processing_us(processor, slices)
-    stages: Counter[str] = Counter()
-    for time_slice in slices:
-        stages.update(processor.process(time_slice).stage_s)
+    passes = [[processor.process(time_slice).stage_s for time_slice in slices] for _ in range(5)]
     for stage in processor.stages:
-        yield Figure(f"minbias: {stage}", stages[stage] / collisions_in(slices) * 1e6, "µs a collision")
+        spent = statistics.median(sum(stage_s[stage] for stage_s in one) for one in passes)
+        yield Figure(f"minbias: {stage}", spent / collisions_in(slices) * 1e6, "µs a collision")
     yield Figure("minbias: all stages", whole, "µs a collision", most=50)
     for tracks in (SLICE_TRACKS // 10, SLICE_TRACKS, 10 * LONG_SLICE_TRACKS):
         other = rig.slices("minbias", SIZES["minbias"], f"slice_tracks={tracks}")
