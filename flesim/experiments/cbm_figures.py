@@ -52,19 +52,14 @@ class Peak:
         return Measured(ratio.value / (1 + ratio.value), ratio.error / (1 + ratio.value) ** 2)
 
     @property
-    def significance(self) -> float | None:
-        """S/√(S+B), with each distinct collision counted once."""
-        total = self.signal.value + self.background.value
-        return self.signal.value * math.sqrt(self.distinct_share / total) if total > 0 else None
-
-    @property
-    def significance_error(self) -> float:
-        """From the errors of S and B, were they independent."""
-        signal, background = max(self.signal.value, 0), self.background.value
-        if not signal:
-            return 0.0
-        spread = math.hypot((signal + 2 * background) * self.signal.error, signal * self.background.error)
-        return (self.significance or 0) * spread / (2 * signal * (signal + background))
+    def significance(self) -> Measured | None:
+        """S/√(S+B), with each distinct collision counted once. Its error takes S and B as independent."""
+        (signal, signal_error), (background, background_error) = self.signal, self.background
+        total = signal + background
+        if not total > 0:
+            return None
+        spread = math.hypot((signal / 2 + background) * signal_error, signal / 2 * background_error)
+        return Measured(signal, spread / total).times(math.sqrt(self.distinct_share / total))
 
     @classmethod
     def from_sidebands(cls, peak: Measured, sidebands: Measured, distinct_share: float = 1.0) -> "Peak":
@@ -188,5 +183,5 @@ def _peak_json(peak: Peak) -> dict[str, Any]:
         "signal": as_json(peak.signal),
         "background": as_json(peak.background),
         "signal_to_background": as_json(peak.signal_to_background),
-        "significance": peak.significance,
+        "significance": peak.significance and peak.significance.value,
     }

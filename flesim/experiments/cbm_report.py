@@ -76,7 +76,8 @@ def _peak_table(figures: CbmFigures, channel: str, window: str) -> Table:
         if peak is not None:
             row += [figures.totals.get("peak_candidates", channel, selection, truth).amount for truth in LABELS]
             row += [shown(peak.signal_to_background)]
-        rows.append([*row, (peak or estimate).significance])
+        significance = (peak or estimate).significance
+        rows.append([*row, significance and significance.value])
     caption = (
         f"Within {window} of the table mass. The sidebands need no truth, "
         "but take the signal's tails for background: behind a clean selection their S/B is only a lower limit."

@@ -13,6 +13,7 @@ from consumers.cbm.windows import bin_width, in_peak, in_sidebands
 from consumers.inference.model import Model
 from consumers.menu.figures import Measured
 from consumers.truth.knowledge import GHOST, LABELS, PHYSICAL, SIGNAL
+from flesim.experiments.cbm_figures import Peak
 from flesim.training.cbm.collisions import with_features, without
 from stream.data.candidates import Candidates
 from stream.data.channels import CHANNELS
@@ -78,12 +79,7 @@ def share(part: float, whole: float) -> Measured:
 
 
 def significance(signal: Measured, background: Measured) -> Measured:
-    """S/√(S+B)"""
-    total = signal.value + background.value
-    if not total > 0:
-        return UNKNOWN
-    slopes = (signal.value / 2 + background.value) * signal.error, signal.value / 2 * background.error
-    return Measured(signal.value / math.sqrt(total), math.hypot(*slopes) / total**1.5)
+    return Peak(signal, background).significance or UNKNOWN
 
 
 @dataclass(frozen=True)

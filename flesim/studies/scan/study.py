@@ -69,7 +69,6 @@ class Scan:
         point = self.curves[name].at(self.threshold(line) if threshold is None else threshold)
         events, size = point.events.times(1 / line.prescale), point.bytes.times(1 / line.prescale)
         share = point.events.out_of(self._offered_events)
-        significance = point.peak.significance
         return {
             "keep_rate": None if share is None else share.times(1 / line.prescale),
             "rate_hz": events.times(1 / self.beam_seconds),
@@ -78,7 +77,7 @@ class Scan:
             "efficiency": point.efficiency,
             "purity": point.peak.purity,
             "signal_to_background": point.peak.signal_to_background,
-            "significance": None if significance is None else Measured(significance, point.peak.significance_error),
+            "significance": point.peak.significance,
         }
 
     @cached_property

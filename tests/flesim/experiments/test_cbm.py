@@ -5,8 +5,10 @@ import sys
 import numpy as np
 import pytest
 
+from consumers.menu.figures import Measured
 from flesim.config import load_settings
 from flesim.experiments.cbm import Cbm
+from flesim.experiments.cbm_figures import Peak
 from flesim.reports.page import render
 from stream.data.errors import BadInput
 from tests.support.menu_streams import stream
@@ -68,8 +70,9 @@ def test_significance_is_the_real_beams_and_gains_nothing_from_replay(embedded):
     once = embedded.counts
     replayed = embedded.experiment.figures({name: 4 * counts for name, counts in once.items()}, once)
     peak = embedded.figures.peak("omega", "model")
-    assert peak.significance == pytest.approx(peak.signal.value / (peak.signal.value + peak.background.value) ** 0.5)
-    assert replayed.peak("omega", "model").significance == pytest.approx(peak.significance)
+    signal, background = peak.signal.value, peak.background.value
+    assert peak.significance.value == pytest.approx(signal / (signal + background) ** 0.5)
+    assert replayed.peak("omega", "model").significance.value == pytest.approx(peak.significance.value)
     assert replayed.line_efficiency("xi") == pytest.approx(embedded.figures.line_efficiency("xi"))
 
 
@@ -143,3 +146,8 @@ def test_a_rare_classifier_trains_and_is_a_model_of_its_channel(tmp_path):
     found, accepted = (figures.totals.get("candidates", "xi", selection).value for selection in ("found", "model"))
     assert figures.line_efficiency("xi").value > 0.8
     assert accepted < 0.3 * found
+
+
+def test_a_significance_has_the_error_of_its_signal_even_where_that_is_zero():
+    assert Peak(Measured(0, 10), Measured(100, 7)).significance == pytest.approx((0, 1))
+    assert Peak(Measured(100, 10), Measured(0, 0)).significance == pytest.approx((10, 0.5))
