@@ -31,7 +31,10 @@ FieldMap = Annotated[
 ]
 Device = Annotated[str | None, typer.Option("--device", metavar="cpu|cuda", help="Where the finder runs.")]
 Threads = Annotated[
-    int, typer.Option("--threads", metavar="N", min=0, max=1024, callback=threads_for, help="0 uses every core.")
+    int,
+    typer.Option(
+        "--threads", metavar="N", min=0, max=1024, callback=threads_for, help="How many cores to use; 0 for all."
+    ),
 ]
 Input = Annotated[
     Path | None,

@@ -24,7 +24,7 @@ from stream.threads import in_order
 BESIDE = ("collisions", "particles", "decays")
 PS_PER_NS = 1000
 BATCHES_UNWRITTEN = 6
-"""More than fill a row group, so that each table's thread writes while the others do."""
+"""How far a table's thread may lag. A row group takes five batches, so the tables are written side by side."""
 
 
 def paths_of(tracks: Path, truth: bool) -> dict[str, Path]:
@@ -60,8 +60,8 @@ def export(
             name: stack.enter_context(TableWriter(path, field, tree=name))
             for name, path in paths_of(out, settings.truth).items()
         }
-        pool = stack.enter_context(ThreadPoolExecutor(threads))
-        scribes = {name: pool if threads == 1 else stack.enter_context(ThreadPoolExecutor(1)) for name in writers}
+        pool = _pool(stack, threads)
+        scribes = {name: pool if threads == 1 else _pool(stack, 1) for name in writers}
         writing: deque[Future[None]] = deque()
         tracks = 0
         for collided in _in_order(pool, 2 * threads, settings, field, seed, collisions, generator):
@@ -74,7 +74,15 @@ def export(
             advance(len(collided.truth["collisions"]))
         for written in writing:
             written.result()
+        for writer in writers.values():
+            writer.finish()
     return tracks
+
+
+def _pool(stack: ExitStack, threads: int) -> ThreadPoolExecutor:
+    pool = ThreadPoolExecutor(threads)
+    stack.callback(pool.shutdown, cancel_futures=True)
+    return pool
 
 
 def _in_order(

@@ -57,15 +57,22 @@ def new_file(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
     try:
-        yield temporary
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
-        refuse_existing(path)
-        temporary.rename(path)
-    except OSError as error:
-        raise FlesimError(f"{path} was not written: {error}") from error
+        with writing_to(path):
+            yield temporary
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+            refuse_existing(path)
+            temporary.rename(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FlesimError(f"{path} was not written: {error}") from error
 
 
 def file_hash(path: Path) -> str:

@@ -31,8 +31,9 @@ class RootFile:
         with self._opened() as file:
             tree = self._tree(file)
             columns = [_chunks_of(tree[self._branches[self.names.index(name)]]) for name in types]
-            for _ in range(0, tree.num_entries, CHUNK_ROWS):
-                yield pa.table(list(map_in_threads(next, columns, threads)), names=list(types))
+            for start in range(0, tree.num_entries, CHUNK_ROWS):
+                # The first read fills uproot's caches, which are not safe for threads until then
+                yield pa.table(list(map_in_threads(next, columns, threads if start else 1)), names=list(types))
 
     def whole(self, types: Types) -> pa.Table:
         with self._opened() as file:
@@ -105,11 +106,13 @@ class RootWriter:
 
 
 def _branches(table: pa.Table) -> dict[str, Any]:
-    """Labels become strings, and a missing number NaN."""
+    """Labels become strings, and a missing float NaN."""
     branches = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_dictionary(column.type) or pa.types.is_string(column.type):
             branches[name] = ak.drop_none(ak.from_arrow(column.cast(pa.string()).fill_null("").combine_chunks()))
+        elif column.null_count and not pa.types.is_floating(column.type):
+            raise BadInput(f"{name} has empty values, which ROOT cannot hold as {column.type}: fill them in first")
         else:
             branches[name] = ak.from_numpy(column.to_numpy())
     return branches

@@ -23,6 +23,8 @@ HEAD_LINES = 100
 """The header is sought in this many lines, and the decimal mark is judged from the rest of them."""
 LONGEST_LINE = 100_000
 BLOCK_CHARACTERS = 1 << 23
+MOST_THREADS = 8
+"""One thread cuts the blocks, and cannot feed more."""
 
 _NAME = re.compile(r"(?!(nan|inf)$)[a-z_].*")
 _NUMBERS = {mark: re.compile(rf"\s*[-+]?\d*{re.escape(mark)}\d+([eE][-+]?\d+)?\s*") for mark in ".,"}
@@ -55,7 +57,7 @@ class CsvFile:
         self.notes: Mapping[str, str] = notes.decoded(self._note)
 
     def chunks(self, types: Types, threads: int) -> Iterator[pa.Table]:
-        return self._tables(types, list(types), BLOCK_CHARACTERS, threads)
+        return self._tables(types, list(types), BLOCK_CHARACTERS, min(threads, MOST_THREADS))
 
     def whole(self, types: Types) -> pa.Table:
         tables = list(self._tables(types, list(dict.fromkeys(self.names)), -1))

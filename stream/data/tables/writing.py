@@ -1,7 +1,8 @@
 """Write a table in chunks, in the format that its name asks for."""
 
+import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Protocol, Self
@@ -12,7 +13,7 @@ from stream.data.errors import BadInput
 from stream.data.tables.fields import FieldSettings, field_notes
 from stream.data.tables.formats import CHUNK_ROWS
 from stream.data.tables.notes import Notes, with_notes
-from stream.data.tables.output import new_file
+from stream.data.tables.output import new_file, writing_to
 from stream.data.tables.parquet import ParquetWriter
 from stream.data.tables.text import CsvWriter
 
@@ -49,23 +50,31 @@ class TableWriter:
         self._writer: _Writer | None = None
         self._waiting: list[pa.Table] = []
         self._flushed = 0
-        self._stack = ExitStack()
+        self._file, self._format = ExitStack(), ExitStack()
+        self._lock = threading.Lock()
+        """Ctrl-C can end the block while another thread writes, and closing under its hands would crash Arrow."""
 
     def __enter__(self) -> Self:
-        self._temporary = self._stack.enter_context(new_file(self._path))
+        self._temporary = self._file.enter_context(new_file(self._path))
         return self
 
     def write(self, rows: pa.Table | pa.RecordBatch) -> None:
-        """Every call has the same columns. It is regrouped: a reader takes a row group or basket at a time."""
+        """Every call has the same columns. Rows are regrouped, since a reader takes a row group or basket at a time."""
         table = pa.Table.from_batches([rows]) if isinstance(rows, pa.RecordBatch) else rows
-        if self._writer is None:
-            self._writer = self._open(self._temporary, with_notes(table.schema, self._notes), self._tree)
-            self._stack.callback(self._writer.close)
-        for start in range(0, len(table), CHUNK_ROWS):
-            self._waiting.append(table[start : start + CHUNK_ROWS])
-            self.rows += len(self._waiting[-1])
-            if self.rows - self._flushed >= CHUNK_ROWS:
-                self._flush()
+        with self._lock, writing_to(self._path):
+            if self._writer is None:
+                self._writer = self._open(self._temporary, with_notes(table.schema, self._notes), self._tree)
+                self._format.callback(self._writer.close)
+            for start in range(0, len(table), CHUNK_ROWS):
+                self._waiting.append(table[start : start + CHUNK_ROWS])
+                self.rows += len(self._waiting[-1])
+                if self.rows - self._flushed >= CHUNK_ROWS:
+                    self._flush()
+
+    def finish(self) -> None:
+        """All but giving the file its name. Of files that belong together, finish each before any appears."""
+        with writing_to(self._path), self._format:
+            self._flush()
 
     def _flush(self) -> None:
         if self._writer is None:
@@ -78,10 +87,13 @@ class TableWriter:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if error is not None:
-            self._stack.__exit__(kind, error, traceback)
+            # The file is lost anyway, and a failure to close it would hide the cause
+            with self._lock, suppress(OSError):
+                self._format.close()
+            self._file.__exit__(kind, error, traceback)
             return
-        with self._stack:
-            self._flush()
+        with self._file:
+            self.finish()
 
 
 def write_table(

@@ -1,3 +1,8 @@
+import re
+import resource
+import subprocess
+import sys
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -98,3 +103,13 @@ def test_nothing_is_overwritten_and_tracks_are_no_generator(written, tmp_path):
     with pytest.raises(BadInput, match="holds tracks already"):
         simulate("--input", written, "--out", tmp_path / "again.parquet")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(("events", "name"), [(300, "t.root"), (300, "t.csv"), (3000, "t.parquet")])
+def test_a_failed_write_names_its_own_file_and_leaves_no_other(written, tmp_path, events, name):
+    command = [sys.executable, "-m", "flesim", "simulate", f"--events={events}", "--threads=2", f"--out={name}"]
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
+    done = subprocess.run(command, cwd=tmp_path, preexec_fn=limit, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.search(r"\bt(\.particles)?\.\w+ was not written", done.stderr), done.stderr
+    assert not list(tmp_path.iterdir())

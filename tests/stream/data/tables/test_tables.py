@@ -1,5 +1,7 @@
 import gzip
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -215,6 +217,32 @@ def test_a_large_table_is_written_in_pieces_that_a_reader_can_take_one_by_one(tm
     assert pq.ParquetFile(tmp_path / "t.parquet").num_row_groups == 4
     with uproot.open(tmp_path / "t.root") as file:
         assert file["tracks"]["x"].num_baskets == 4
+
+
+@pytest.mark.parametrize("value", [1, True])
+def test_root_refuses_an_empty_value_that_it_would_turn_into_a_number(tmp_path, value):
+    with pytest.raises(BadInput, match="flag has empty values"):
+        write_table(tmp_path / "t.root", pa.table({"flag": [value, None]}), None)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_interruption_waits_for_a_write_in_another_thread(tmp_path):
+    begun = threading.Event()
+
+    class Announcing(list):
+        def append(self, table):
+            begun.set()
+            super().append(table)
+
+    table = pa.table({"x": np.arange(30 * CHUNK_ROWS)})
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(KeyboardInterrupt), TableWriter(tmp_path / "t.parquet", None) as writer:
+            writer._waiting = Announcing()
+            writing = pool.submit(writer.write, table)
+            begun.wait()
+            raise KeyboardInterrupt
+        assert writing.exception() is None
+    assert writer.rows == len(table) and not list(tmp_path.iterdir())
 
 
 def test_a_parquet_file_of_one_row_group_is_not_loaded_whole(tmp_path):
