@@ -15,8 +15,8 @@ from stream.delivery import protocol, wire
 from stream.delivery.counts import Layout, Vector
 from stream.delivery.ledger import Ledger
 
-MOST_WAITING_BYTES = 32e6
-"""With this much waiting for the next commit, workers get no more slices. Those stay in the producers' buffers."""
+MOST_UNCOMMITTED_BYTES = 64e6
+"""With this much not yet on disk, workers get no more slices. Those stay in the producers' buffers."""
 
 
 class Slices(Protocol):
@@ -72,7 +72,7 @@ class Books:
         self._schemas: dict[str, pa.Schema] = {}
         self._numbers: list[int] = []
         self._commit = Commit()
-        self._waiting_bytes = 0
+        self._uncommitted_bytes = 0
         self._written = self.ledger.reached, self.ledger.end
 
     @property
@@ -107,7 +107,7 @@ class Books:
         result, totals = checked.result, self.totals
         self._enter(result.number, "processed", result.collisions)
         self._commit.records += checked.records
-        self._hold(checked.records)
+        self._hold(sum(map(len, checked.records)))
         totals.tallies += checked.counts
         totals.digest = (totals.digest + result.digest) % 2**64
         add_to(totals.events, {"built": result.events_built, "kept": result.events_kept})
@@ -128,7 +128,7 @@ class Books:
     def quarantined(self, number: int, reason: str, frames: Sequence[wire.Frame]) -> None:
         self._enter(number, "quarantined", self._slices.collisions(number))
         self._commit.quarantine[self._slices.stream_number(number)] = reason, list(frames)
-        self._hold(frames)
+        self._hold(sum(map(len, frames)))
 
     def turn_page(self) -> Page:
         """Takes every outcome so far, so the ledger as it stands is just what will be durable."""
@@ -143,12 +143,15 @@ class Books:
         }
         page = Page(self._numbers, self._commit, self.totals.copy(), progress)
         self._numbers, self._commit, self._written = [], Commit(), (ledger.reached, ledger.end)
-        self._waiting_bytes, ledger.paused = 0, False
         return page
 
-    def _hold(self, frames: Sequence[wire.Frame]) -> None:
-        self._waiting_bytes += sum(map(len, frames))
-        self.ledger.paused = self._waiting_bytes >= MOST_WAITING_BYTES
+    def committed(self, page: Page) -> None:
+        self.durable = page.totals
+        self._hold(-page.commit.size)
+
+    def _hold(self, size: int) -> None:
+        self._uncommitted_bytes += size
+        self.ledger.paused = self._uncommitted_bytes >= MOST_UNCOMMITTED_BYTES
 
     def _enter(self, number: int, fate: str, collisions: int) -> None:
         self._numbers.append(number)

@@ -117,7 +117,7 @@ class Selector:
     def close_books(self) -> None:
         page = self.books.turn_page()
         page.write(self._store)
-        self.books.durable = page.totals
+        self.books.committed(page)
 
     def _hear(self, events: Iterable[tuple[Peer, wire.Parcel | None]]) -> None:
         for peer, parcel in events:
@@ -264,7 +264,6 @@ class Selector:
         page = self.books.turn_page()
         self._writing = page, self._committer.submit(partial(self._write, page))
         self._next_commit = time.monotonic() + COMMIT_GAP_S
-        self._act(self._ledger.deliver())
 
     def _write(self, page: Page) -> None:
         # Not as a decorator, which makes a reference cycle: the page's frames would wait for the garbage collector
@@ -275,5 +274,5 @@ class Selector:
         if self._writing is not None:
             (page, written), self._writing = self._writing, None
             written.result()
-            self.books.durable = page.totals
+            self.books.committed(page)
             self._act(self._ledger.committed(page.numbers))

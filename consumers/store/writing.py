@@ -9,6 +9,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import msgpack
@@ -39,6 +40,10 @@ class Commit:
     losses: list[tuple[int, str]] = field(default_factory=list)
     quarantine: dict[int, tuple[str, list[Frame]]] = field(default_factory=dict)
     """The reason and the slice's frames, by its number."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, chain(self.records, *(frames for _, frames in self.quarantine.values()))))
 
 
 class Store:

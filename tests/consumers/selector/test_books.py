@@ -1,6 +1,6 @@
 import numpy as np
 
-from consumers.selector.books import MOST_WAITING_BYTES, Books, Checked
+from consumers.selector.books import MOST_UNCOMMITTED_BYTES, Books, Checked
 from producers.replay import Share
 from producers.settings import PartitionSettings
 from stream.delivery.counts import Layout
@@ -8,9 +8,9 @@ from stream.delivery.protocol import Result
 from tests.support.delivery_experiment import CountingSettings, Stream
 
 
-def test_workers_get_no_slices_while_the_disk_is_behind_and_go_on_with_the_next_commit():
+def test_workers_get_no_slices_while_the_disk_is_behind_and_go_on_once_it_has_caught_up():
     books = Books(Share(Stream(CountingSettings(), None), PartitionSettings()), Layout([]), replay=False, state=None)
-    ledger, half = books.ledger, bytes(int(MOST_WAITING_BYTES) // 2)
+    ledger, half = books.ledger, bytes(int(MOST_UNCOMMITTED_BYTES) // 2)
     counts = dict.fromkeys(("events_built", "events_kept", "bytes_offered", "bytes_kept", "bytes_wire", "digest"), 0)
     for number in range(5):
         ledger.ready("p", number)
@@ -21,5 +21,7 @@ def test_workers_get_no_slices_while_the_disk_is_behind_and_go_on_with_the_next_
         result = Result(number=number, collisions=100, stage_s={}, tables=["tracks"], **counts)
         books.processed(Checked(result, np.zeros(0, np.int64), [half]))
     assert (ledger.deliver(), ledger.queued) == ([], 2)
-    assert books.turn_page().numbers == [0, 1, 2]
+    page = books.turn_page()
+    assert ledger.deliver() == []
+    books.committed(page)
     assert [action.number for action in ledger.deliver()] == [3]
