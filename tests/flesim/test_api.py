@@ -86,6 +86,7 @@ def test_neither_pieces_nor_threads_change_a_bit(tracks, dropped, request):
     request.getfixturevalue("small_pieces")
     assert_equal(flesim.find_lambdas(table), whole)
     assert_equal(flesim.find_lambdas(pa.concat_tables([table[:1234], table[1234:]]), threads=3), whole)
+    assert_equal(flesim.find_lambdas(table, threads=0), whole)
 
 
 def test_a_result_outlives_the_next_call(tracks):
@@ -103,10 +104,11 @@ def test_any_table_will_do_once_its_field_is_named(tracks):
 
 
 @pytest.mark.parametrize("dropped", [[], ["event"]], ids=["ready built", "from time"])
-def test_find_gives_rows_of_an_unsorted_file_larger_than_memory(tmp_path, tracks, small_pieces, dropped):
+@pytest.mark.parametrize("threads", [2, 0])
+def test_find_gives_rows_of_an_unsorted_file_larger_than_memory(tmp_path, tracks, small_pieces, dropped, threads):
     order = np.argsort(-tracks["event"].to_numpy() % 7, kind="stable")
     write_table(tmp_path / "t.parquet", tracks.drop_columns(dropped).take(order), FieldSettings())
-    command("find", tmp_path / "t.parquet", "--model", "none", "--threads", 0, "--out", tmp_path / "c.parquet")
+    command("find", tmp_path / "t.parquet", "--model", "none", "--threads", threads, "--out", tmp_path / "c.parquet")
     found, expected = read_table(tmp_path / "c.parquet"), flesim.find_lambdas(tracks.drop_columns(dropped))
     for name in ("track_pos", "track_neg"):
         found = found.set_column(found.column_names.index(name), name, [order[found[name].to_numpy()]])
