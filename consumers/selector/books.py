@@ -107,12 +107,13 @@ class Books:
         result, totals = checked.result, self.totals
         self._enter(result.number, "processed", result.collisions)
         self._commit.records += checked.records
-        self._hold(sum(map(len, checked.records)))
+        stored = sum(map(len, checked.records))
+        self._hold(stored)
         totals.tallies += checked.counts
         totals.digest = (totals.digest + result.digest) % 2**64
         add_to(totals.events, {"built": result.events_built, "kept": result.events_kept})
         add_to(totals.bytes, {"offered": result.bytes_offered, "kept": result.bytes_kept, "wire": result.bytes_wire})
-        totals.bytes["stored"] += sum(map(len, checked.records))
+        totals.bytes["stored"] += stored
         add_to(totals.stage_s, result.stage_s)
         if totals.distinct is not None:
             entry = self._slices.original(result.number)

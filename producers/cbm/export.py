@@ -62,13 +62,14 @@ def export(
         }
         pool = _pool(stack, threads)
         scribes = {name: pool if threads == 1 else _pool(stack, 1) for name in writers}
+        most_unwritten = 0 if threads == 1 else BATCHES_UNWRITTEN * len(writers)
         writing: deque[Future[None]] = deque()
         tracks = 0
         for collided in _in_order(pool, 2 * threads, settings, field, seed, collisions, generator):
             for name, writer in writers.items():
                 table = _tracks(collided, settings.truth) if name == "tracks" else _beside(collided, name, tracks)
                 writing.append(scribes[name].submit(writer.write, table))
-            while len(writing) > (threads > 1) * BATCHES_UNWRITTEN * len(writers):
+            while len(writing) > most_unwritten:
                 writing.popleft().result()
             tracks += len(collided.tracks)
             advance(len(collided.truth["collisions"]))
