@@ -31,7 +31,7 @@ class FinderSettings(Section):
     """Λ and anti-Λ candidates are kept up to this mass, in GeV."""
     prefilter: bool = True
     """Fit only the pairs that a cheap estimate finds plausible. Turn it off to measure what that loses."""
-    rotated_share: float = Field(default=0.07, gt=0, le=1)
+    rotated_share: float = Field(default=0.05, gt=0, le=1)
     """The share of daughters that are also paired rotated, to measure the background without truth."""
     event_gap: Seconds = Field(default=6e-9, ge=1e-10, le=5e-8)
     """A longer silence between two tracks starts a new event."""
