@@ -13,7 +13,7 @@ from typing import Any
 
 from flesim.config import load_settings
 from flesim.launch.launcher import run
-from flesim.reports.units import with_error
+from flesim.views.units import with_error
 
 SEED = 4001
 BEAMS = {

@@ -16,12 +16,13 @@ from types import SimpleNamespace
 from pydantic import TypeAdapter
 
 from flesim.config import changed, load_settings
-from flesim.experiments.cbm import Cbm, CbmSettings
-from flesim.reports.run import BEAM_HZ
-from flesim.reports.units import si
-from flesim.stress.trial import Trial, run_trial
-from stream.data.settings import BytesPerSecond
-from stream.data.timeslice import TimeSlice
+from flesim.experiments.cbm import Cbm
+from flesim.experiments.cbm.settings import CbmSettings
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.settings import BytesPerSecond
+from flesim.studies.stress.trial import LoadTrial, run_trial
+from flesim.views.run_report import BEAM_HZ
+from flesim.views.units import si
 
 CASES = [("minbias", "events"), ("minbias", "candidates"), ("minbias", "none"), ("fles", "events")]
 LOAD = 0.7
@@ -49,7 +50,7 @@ class Canned(Cbm):
         )
 
 
-def measure(preset: str, mode: str, seconds: float, scratch: Path) -> tuple[Trial, Trial]:
+def measure(preset: str, mode: str, seconds: float, scratch: Path) -> tuple[LoadTrial, LoadTrial]:
     real = load_settings(preset, [f"store.mode={mode}", "store.keep=1GB", "delivery.shared_memory=false"])
     canned = CannedSettings.model_validate(real.model_dump(by_alias=True, exclude={"experiment"}))
     return run_trial(real, None, seconds, scratch), run_trial(
@@ -57,14 +58,14 @@ def measure(preset: str, mode: str, seconds: float, scratch: Path) -> tuple[Tria
     )
 
 
-def costs(trial: Trial, flooded: Trial) -> list[str]:
+def costs(trial: LoadTrial, flooded: LoadTrial) -> list[str]:
     cpu_s, size = trial.per_collision("cpu_s"), trial.per_collision("bytes")
     seconds = [cpu_s["work"], cpu_s["produce"], flooded.per_collision("cpu_s")["select"]]
     sizes = [si(size[kind], "B") for kind in ("wire", "stored")]
     return [*(si(each, "s") for each in seconds), *sizes, si(flooded.processed_hz, "Hz")]
 
 
-def farm(trial: Trial, flooded: Trial, disk: float, link: float) -> list[str]:
+def farm(trial: LoadTrial, flooded: LoadTrial, disk: float, link: float) -> list[str]:
     cpu_s, stored = trial.per_collision("cpu_s"), trial.per_collision("bytes")["stored"]
     ceilings_hz = {
         "selector": max(1 / flooded.per_collision("cpu_s")["select"], flooded.processed_hz),

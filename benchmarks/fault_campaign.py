@@ -28,16 +28,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from consumers.store.reading import iter_kept, kept_tables
-from flesim.config import changed, load_settings, write_settings
+from flesim.config import changed, load_settings
+from flesim.consumers.store.reading import iter_kept, kept_tables
 from flesim.experiments import experiment_for
 from flesim.launch.folder import RunFolder
 from flesim.launch.launcher import run
-from flesim.launch.supervision import RoleProcess
+from flesim.launch.supervisor import RoleProcess
 from flesim.settings import RunSettings
-from stream.data.hashing import mix
-from stream.data.tables.output import claim_folder
-from stream.delivery.ledger import FATES
+from flesim.settings.schema import write_settings
+from flesim.stream.data.hashing import mix
+from flesim.stream.delivery.ledger import FATES
+from flesim.stream.io.files import claim_folder
 
 ROLES = ("select", "produce", "work")
 PROCESSES = (("select", 1), ("produce", 1), ("produce", 2), ("work", 1), ("work", 2))

@@ -11,7 +11,7 @@ import sys
 from functools import partial
 
 import flesim
-from flesim.bench.rig import seconds
+from flesim.bench.harness import seconds
 
 MOST = 1.6
 

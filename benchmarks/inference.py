@@ -13,8 +13,8 @@ from functools import partial
 import numpy as np
 import xgboost
 
-from consumers.cbm.features import Scorer
-from flesim.training.cbm.collisions import cbm_settings, gather, shipped
+from flesim.consumers.cbm.scoring import Scorer
+from flesim.training.cbm.simulated import cbm_settings, gather, shipped
 from flesim.training.recipes import BdtRecipe, MlpRecipe
 from flesim.training.samples import Samples
 from flesim.training.trainer import train

@@ -14,16 +14,15 @@ from statistics import median
 import numpy as np
 from beam_rate import shown, summary_of
 
-from consumers.menu.figures import Measured
-from consumers.store.reading import read_kept
-from consumers.truth.knowledge import SIGNAL
+from flesim.analysis.values import Measured
 from flesim.config import load_settings
-from flesim.experiments.cbm_figures import SYMBOLS
-from flesim.reports import plots
-from flesim.reports.units import with_error
-from flesim.studies.sample import collect
+from flesim.consumers.store.reading import read_kept
+from flesim.experiments.cbm.sample import collect
+from flesim.stream.data.channels import CHANNELS
+from flesim.stream.data.truth import SIGNAL
 from flesim.studies.scan.study import THRESHOLDS, run_scan
-from stream.data.channels import CHANNELS
+from flesim.views import plots
+from flesim.views.units import with_error
 
 RARE = ("omega", "xi", "antilambda")
 EMBEDDING = "simulation.embedding={omega=0.25, antilambda=0.12, antixi=0.015, antiomega=0.0025}"
@@ -79,7 +78,7 @@ def rare(collisions: int, plot: Path | None) -> bool:
         cells += [f"{100 * value:.0f}" for value in np.interp(np.log(REDUCTIONS), np.log(curve[0]), curve[1])]
         print("|", " | ".join([name, *cells]), "|")
         series.append(
-            plots.Curve(f"{SYMBOLS[name]}, storing the {scan.lines[name].store}", curve[0], *(100 * curve[1:]))
+            plots.Curve(f"{CHANNELS[name].symbol}, storing the {scan.lines[name].store}", curve[0], *(100 * curve[1:]))
         )
         met &= efficiency.value >= 0.7
     if plot:

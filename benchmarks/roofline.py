@@ -19,14 +19,14 @@ import numba
 import numpy as np
 from numba.core.codegen import CPUCodeLibrary
 
-from consumers.cbm.kept import TRACK_BYTES
-from consumers.cbm.reconstruction.events import events_of
-from consumers.cbm.reconstruction.finder import Finder
-from flesim.bench.rig import Rig, collisions_in, seconds
-from stream.data.field import Dipole
-from stream.kernels import device, lanes
-from stream.kernels.compile import ARITHMETIC
-from stream.kernels.simd import WIDTH
+from flesim.bench.harness import Workload, collisions_in, seconds
+from flesim.consumers.cbm.decays.finder import Finder
+from flesim.consumers.cbm.events import events_of
+from flesim.consumers.cbm.kept import TRACK_BYTES
+from flesim.stream.data.field import Dipole
+from flesim.stream.kernels import device, lanes
+from flesim.stream.kernels.compile import ARITHMETIC
+from flesim.stream.kernels.simd import WIDTH
 
 OPERATION = re.compile(r"= (?:f(?:add|sub|mul|div)[ a-z]* <\d+ x float>|.*call.*@llvm\.sqrt\.v)")
 TERMINATOR = re.compile(r"  (?:br|ret|switch|unreachable)\b")
@@ -73,8 +73,8 @@ def multiply_and_add(values, rounds):
 
 
 def main() -> None:
-    rig = Rig(int(time.time()), Path(tempfile.gettempdir()))
-    slices, settings = rig.slices("minbias", 12_000), rig.settings("minbias").finder
+    workload = Workload(int(time.time()), Path(tempfile.gettempdir()))
+    slices, settings = workload.slices("minbias", 12_000), workload.settings("minbias").finder
     built = [(each.data["tracks"], events_of(each, settings)) for each in slices]
     finder, collisions, spent, operations, copies = (
         Finder(settings, Dipole()),

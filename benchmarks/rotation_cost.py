@@ -7,9 +7,9 @@ import time
 
 import numpy as np
 
-from consumers.cbm.reconstruction.events import events_of
 from flesim.config import load_settings
-from flesim.experiments.cbm import Cbm, CbmSettings
+from flesim.experiments.cbm import Cbm
+from flesim.experiments.cbm.settings import CbmSettings
 
 COLLISIONS, ROUNDS = 10_000, 100
 
@@ -20,11 +20,10 @@ def main() -> None:
     experiment = Cbm(settings)
     source, processor = experiment.source(COLLISIONS), experiment.processor()
     slices = [source.make(number) for number in range(experiment.plan(COLLISIONS).slices or 0)]
-    built = [(one.data["tracks"], events_of(one, settings.finder)) for one in slices]
     plain, rotating = experiment.chain(), experiment.chain(rotate=True)
     works = (
-        lambda: [plain.run(*events).skipped for events in built],
-        lambda: [rotating.run(*events).skipped for events in built],
+        lambda: [plain.run(one).skipped for one in slices],
+        lambda: [rotating.run(one).skipped for one in slices],
         lambda: [processor.process(one).digest for one in slices],
     )
     seconds = np.zeros((ROUNDS, len(works)))

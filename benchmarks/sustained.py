@@ -17,15 +17,15 @@ from typing import Any
 
 from flesim.config import load_settings
 from flesim.launch.launcher import Launch
-from flesim.reports.units import si
-from flesim.stress.study import staffed
+from flesim.studies.stress.study import with_processes
+from flesim.views.units import si
 
 SPILLS = "load.spill_period=4s"
 
 
 def until_a_drop(overrides: list[str], out: Path) -> dict[str, Any]:
     beam = ["replay.enabled=true", "overload.policy=drop", "store.keep=1GB", "report=false"]
-    with Launch(staffed(load_settings(None, [*beam, *overrides])), out) as launch:
+    with Launch(with_processes(load_settings(None, [*beam, *overrides])), out) as launch:
         stopped = False
         while launch.poll():
             status = launch.status()

@@ -7,8 +7,9 @@ import sys
 from typing import Any
 
 from flesim.config import load_settings
-from flesim.experiments.cbm import Cbm, CbmSettings
-from flesim.reports.units import with_error
+from flesim.experiments.cbm import Cbm
+from flesim.experiments.cbm.settings import CbmSettings
+from flesim.views.units import with_error
 
 NO_LAMBDA = [f"simulation.yields.{species}=0" for species in ("lambda", "sigma_zero", "xi", "xi_zero", "omega")]
 ROWS = {"standard cuts": ("none", "cuts"), **{f"`{name}`": (name, "model") for name in ("default", "bdt", "paper")}}

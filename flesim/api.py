@@ -12,20 +12,19 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from flesim.config import validated
-from stream.data.errors import BadInput
-from stream.data.tables import tracks as tracks_table
-from stream.data.tables import writing
-from stream.data.tables.fields import FieldOptions, FieldSettings, field_for
-from stream.data.tables.formats import file_and_tree
-from stream.data.tables.notes import notes_of
-from stream.data.tables.ordering import keyed
-from stream.data.tables.pieces import pieces
-from stream.data.target import Target
-from stream.threads import threads_for
+from flesim.stream.data.geometry import Target
+from flesim.stream.errors import BadInput
+from flesim.stream.io import tables as files
+from flesim.stream.io import tracks as tracks_table
+from flesim.stream.io.fields import FieldOptions, FieldSettings, field_for
+from flesim.stream.io.formats import file_and_tree, notes_of
+from flesim.stream.io.ordering import keyed
+from flesim.stream.io.pieces import pieces
+from flesim.stream.threads import threads_for
 
 if TYPE_CHECKING:
-    from consumers.cbm.checks.tracks import Placement
-    from flesim.search import Search, SearchSettings
+    from flesim.consumers.cbm.checks.tracks import Placement
+    from flesim.search import SearchSettings, TableSearch
 
 PathLike = str | os.PathLike[str]
 _SOURCE = "the tracks table"
@@ -41,7 +40,7 @@ def read_tracks(path: PathLike) -> pa.Table:
 
 def read_kept(run_dir: PathLike, table: str = "tracks") -> pa.Table:
     """The tracks of a run's kept events, as a tracks table; or, with `table`, its `events` or `candidates`."""
-    from consumers.store import reading
+    from flesim.consumers.store import reading
 
     return reading.read_kept(_path(run_dir, "run_dir"), table)
 
@@ -49,7 +48,7 @@ def read_kept(run_dir: PathLike, table: str = "tracks") -> pa.Table:
 def write_table(table: Any, path: PathLike, tree: str = "tracks") -> None:
     """To a new .parquet, .csv or .root file, with the field that the table records. `tree` names ROOT's TTree."""
     table = _table(table, "table")
-    writing.write_table(_path(path, "path"), table, None, notes_of(table.schema), tree)
+    files.write_table(_path(path, "path"), table, notes_of(table.schema), tree)
 
 
 def find_lambdas(
@@ -109,8 +108,9 @@ def find_candidates(
     check_input: bool = True,
 ) -> pa.Table:
     """As `find_lambdas`, for any channel: lambda, antilambda, kshort, xi, antixi, omega or antiomega."""
-    from consumers.cbm.checks.tracks import TableStart, check_tracks  # Reading a file should not load the compiler.
-    from flesim.search import PIECE_TRACKS, Tally
+    from flesim.consumers.cbm.chain import SearchCounts
+    from flesim.consumers.cbm.checks.tracks import TableStart, check_tracks
+    from flesim.search import PIECE_TRACKS
 
     tracks = read_tracks(tracks) if isinstance(tracks, str | os.PathLike) else _table(tracks, "tracks")
     if not isinstance(threads, Integral) or threads < 0:
@@ -132,7 +132,7 @@ def find_candidates(
         weakref.finalize(tracks, _checked.pop, asked, None)
     search = _search(channel, cuts, model, device, field, place, (_stamp(model), _stamp(field.map)))
     size = min(PIECE_TRACKS, len(rows) // threads + 1)
-    tally = Tally()
+    tally = SearchCounts()
     tables = list(search.tables(pieces([rows], size, _SOURCE), threads, tally)) or [search.empty(rows.table.schema)]
     for note in tally.warnings():
         warnings.warn(note, stacklevel=2)
@@ -190,13 +190,13 @@ def _settings(channel: str, cuts: str, model: str, device: str) -> "SearchSettin
 @functools.lru_cache(maxsize=8)
 def _search(
     channel: str, cuts: str, model: str, device: str, field: FieldSettings, place: "Placement", stamps: object
-) -> "Search":
+) -> "TableSearch":
     """Kept between calls, as a chain takes far longer to set up than to run. `stamps` renew it when a file changes."""
-    from flesim.search import Search
+    from flesim.search import TableSearch
 
     settings = _settings(channel, cuts, model, device)
     finder = settings.finder.model_copy(update={"target_sigma": place.finder.target_sigma})
-    return Search(settings.model_copy(update={"finder": finder}), field, place.target)
+    return TableSearch(settings.model_copy(update={"finder": finder}), field, place.target)
 
 
 def _stamp(name: PathLike | None) -> object:

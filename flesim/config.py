@@ -8,20 +8,15 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, TypeVar
 
-import tomli_w
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from flesim.experiments import settings_class
 from flesim.settings import RunSettings
-from flesim.settings_errors import explanation
-from flesim.settings_types import accepts_word, alternatives, default_of, fields_of, type_at
-from stream.data.errors import BadInput
-from stream.data.tables.output import new_file
+from flesim.settings.schema import UNSET, accepts_word, alternatives, default_of, explanation, fields_of, type_at
+from flesim.stream.errors import BadInput
 
 DEFAULT_PRESET = "minbias"
-UNSET = "none"
-"""TOML has no null. This word unsets an optional value, or removes an entry from an inherited table."""
 DEEPEST = 32
 """Of tables and lists within each other, and of files that extend each other. Far more would overflow the stack."""
 _LONG_KEY = re.compile(rf"^[ \t\[]*+(?:[\w\-\"' \t]++\.){{{DEEPEST}}}", re.MULTILINE)
@@ -93,17 +88,8 @@ def changed(settings: S, values: Mapping[str, object]) -> S:
     return validated(type(settings), tree)
 
 
-def settings_toml(settings: BaseModel) -> str:
-    return tomli_w.dumps(_without_nulls(settings.model_dump(mode="json", by_alias=True), type(settings)))
-
-
-def write_settings(settings: BaseModel, path: Path) -> None:
-    with new_file(path) as temporary:
-        temporary.write_text(settings_toml(settings), encoding="utf-8")
-
-
 def _preset_folder() -> Path:
-    return Path(str(resources.files("configs")))
+    return Path(str(resources.files("flesim.configs")))
 
 
 def _locate(config: str, folder: Path) -> Path:
@@ -239,16 +225,3 @@ def _place(node: Any, name: str, key: str) -> str | int:
         if name == str(index) or (isinstance(entry, dict) and entry.get("name") == name):
             return index
     raise BadInput(f"unknown setting {key}: the list has no entry {name}")
-
-
-def _without_nulls(value: Any, kind: Any) -> Any:
-    if isinstance(value, list):
-        return [_without_nulls(entry, type_at(kind, index)) for index, entry in enumerate(value)]
-    if not isinstance(value, dict):
-        return UNSET if value is None else value
-    unset_by_default = {key for key, field in fields_of(kind).items() if field.default is None}
-    return {
-        key: _without_nulls(entry, type_at(kind, key))
-        for key, entry in value.items()
-        if entry is not None or key not in unset_by_default
-    }

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from stream.data.outcome import Counts, Processor, Tally
-from stream.data.timeslice import Plan, Source
+from flesim.stream.data.outcome import Counts, Processor, Tally
+from flesim.stream.data.timeslice import Plan, Source
 
 
 class Experiment(Protocol):

@@ -13,8 +13,8 @@ from pydantic.fields import FieldInfo
 from flesim.config import preset_path, presets
 from flesim.experiments import BUILT_IN, settings_class
 from flesim.settings import RunSettings
-from flesim.settings_types import alternatives, default_of, entry_type, fields_of
-from stream.data.settings import BYTES, HERTZ, SECONDS, Bytes, Hertz, Seconds
+from flesim.settings.schema import alternatives, default_of, entry_type, fields_of
+from flesim.stream.settings import BYTES, HERTZ, SECONDS, Bytes, Hertz, Seconds
 
 INTRODUCTION = """\
 # Settings

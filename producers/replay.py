@@ -5,9 +5,9 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
 
-from producers.settings import PartitionSettings
-from stream.data.errors import BadInput
-from stream.data.timeslice import Plan
+from flesim.producers.settings import PartitionSettings
+from flesim.stream.data.timeslice import Plan
+from flesim.stream.errors import BadInput
 
 MOST_COUNTED = 1000
 """Slices that one call counts one by one. It then takes well under `delivery.silence`."""

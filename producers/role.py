@@ -7,20 +7,53 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import zmq
 
-from producers.buffer import Buffer
-from producers.lane import Order, orders, schedule_origin
-from producers.pacing import Pacing
-from producers.settings import OverloadSettings
-from producers.supply import Supply
-from stream.delivery import inbox, protocol, wire
-from stream.delivery.link import Link
-from stream.delivery.process import Background
-from stream.delivery.sockets import received, send
+from flesim.producers.buffer import Buffer, SliceEncoder
+from flesim.producers.replay import Share
+from flesim.producers.settings import OverloadSettings
+from flesim.stream.delivery import inbox, protocol, wire
+from flesim.stream.delivery.link import Link
+from flesim.stream.delivery.pacing import Pacing
+from flesim.stream.delivery.process import Background
+from flesim.stream.delivery.protocol import Start
+from flesim.stream.delivery.sockets import received, send
+from flesim.stream.delivery.wire import Parcel
+
+
+@dataclass
+class Order:
+    number: int
+    collisions: int
+    due: float | None
+    """On this process's clock. A slice with no time of its own goes as soon as there is room, and is never dropped."""
+    parcel: Future[Parcel] | None = None
+    missed: bool = False
+    """So late that it is to be dropped without being made."""
+
+
+def schedule_origin(start: Start, share: Share, pacing: Pacing, now: float) -> float:
+    """The schedule's zero on this process's clock. It leaves out whatever time the run was down."""
+    return now - start.clock_s - (pacing.due_s(start.origin * share.partitions) or 0.0)
+
+
+def orders(start: Start, share: Share, pacing: Pacing, origin: float) -> Iterator[Order]:
+    """A slice is due when its last collision is, so that the collisions sent by then give exactly the rate."""
+    for number in start.unresolved:
+        yield Order(number, share.collisions(number), None)
+    number, offered = start.reached, start.collisions
+    while share.slices is None or number < share.slices:
+        collisions = share.collisions(number)
+        offered += collisions
+        if number % start.lanes == start.lane:
+            due_s = pacing.due_s(offered * share.partitions)
+            yield Order(number, collisions, None if due_s is None else origin + due_s)
+        number += 1
+
 
 MADE_AHEAD = 2
 """Slices are made before they are due, so that making them is no part of the latency."""
@@ -30,7 +63,9 @@ MOST_MISSED = 512
 
 
 class Producer:
-    def __init__(self, link: Link, hello: protocol.Hello, supply: Supply, pacing: Pacing, overload: OverloadSettings):
+    def __init__(
+        self, link: Link, hello: protocol.Hello, supply: SliceEncoder, pacing: Pacing, overload: OverloadSettings
+    ):
         self._link, self._supply, self._pacing = link, supply, pacing
         self._drops = overload.policy == "drop"
         self._buffer = Buffer(overload.buffer)

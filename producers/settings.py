@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from stream.data.settings import Bytes, Section
+from flesim.stream.settings import Bytes, Section
 
 
 class ReplaySettings(Section):

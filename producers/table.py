@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream.data.errors import BadInput
-from stream.data.tables.ordering import OrderedTracks
-from stream.data.tables.pieces import Piece, pieces
-from stream.data.tables.tracks import TracksFile
-from stream.data.timeslice import TimeSlice
-from stream.data.tracks import EVENTS, OVERLAP_PS, PRIMARY_VERTEX, SLICE_TRACKS, Events
-from stream.data.truth import TRACK_TRUTH
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.data.tracks import EVENTS, OVERLAP_PS, PRIMARY_VERTEX, SLICE_TRACKS, Events
+from flesim.stream.data.truth import TRACK_TRUTH
+from flesim.stream.errors import BadInput
+from flesim.stream.io.ordering import OrderedTracks
+from flesim.stream.io.pieces import Piece, pieces
+from flesim.stream.io.tracks import TracksFile
 
 COLLISION_GAP_PS = 20_000
 """In a table without event numbers, a track after so long a silence starts a burst of one or more collisions."""
@@ -97,7 +97,7 @@ class TableStream:
         events = piece.events()
         data = {"tracks": piece.tracks()} | ({} if events is None else {"events": _events_batch(events)})
         known = piece.truth()
-        truth = {} if known is None else {"tracks": _truth_batch(events, *known)}
+        truth = {} if known is None else {"tracks": _truth_batch(events, *known.values())}
         return TimeSlice(number, self.collisions(number), data, truth, piece.core_start_ps, piece.core_stop_ps)
 
     def _piece(self, number: int) -> Piece:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 KERNELS = (
     "consumers/cbm/checks/test_checks.py::test_a_wrong_field_is_refused_and_the_right_one_suggested",
-    "consumers/cbm/reconstruction/test_events.py",
-    "consumers/cbm/reconstruction/test_finder.py",
+    "consumers/cbm/test_events.py",
+    "consumers/cbm/decays/test_finder.py",
     "consumers/cbm/test_processor.py",
     "consumers/inference",
     "consumers/menu",
-    "consumers/truth",
+    "consumers/cbm/truth",
     "producers/cbm/test_source.py",
     "producers/gluex",
 )

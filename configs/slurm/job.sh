@@ -7,7 +7,7 @@ python=$1 folder=$2
 
 # scancel sends SIGTERM to this shell as well as to the roles. It stays, to merge what they drain.
 trap : TERM
-srun --label --kill-on-bad-exit=0 --wait=0 "$python" -P -m flesim.farm.task "$folder"
+srun --label --kill-on-bad-exit=0 --wait=0 "$python" -P -m flesim.launch.slurm.task "$folder"
 roles=$?
 rm -f "$folder"/.over-*
 "$python" -P -m flesim report "$folder" && exit "$roles"

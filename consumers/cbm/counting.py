@@ -7,18 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.cbm.kept import CANDIDATE_BYTES
-from consumers.cbm.reconstruction.finder import Found
-from consumers.cbm.tallies import COMPARED, DENOMINATORS, SELECTIONS, CbmTallies
-from consumers.cbm.windows import BINS, ROTATED_BINS, WINDOWS, bin_width
-from consumers.menu.counting import LineCounter, LineCounts
-from consumers.menu.decision import Decision
-from consumers.menu.weights import Moments
-from consumers.truth.knowledge import GHOST, LABELS, SIGNAL, Knowledge
-from consumers.truth.slices import Matched, SliceTruth
-from stream.data.candidates import Candidates
-from stream.data.channels import CHANNELS
-from stream.kernels.compile import compiled, inline
+from flesim.consumers.cbm.decays.finder import Found
+from flesim.consumers.cbm.kept import CANDIDATE_BYTES
+from flesim.consumers.cbm.tallies import COMPARED, DENOMINATORS, SELECTIONS, CbmTallies
+from flesim.consumers.cbm.truth.matching import MatchedTruth
+from flesim.consumers.menu.counting import LineCounter, LineCounts
+from flesim.consumers.menu.decision import Decision
+from flesim.consumers.menu.tallies import Moments
+from flesim.stream.data.candidates import Candidates
+from flesim.stream.data.channels import BINS, CHANNELS, ROTATED_BINS, WINDOWS, bin_width
+from flesim.stream.data.truth import GHOST, LABELS, SIGNAL, TruthLevel
+from flesim.stream.kernels.compile import compiled, inline
 
 Sums = dict[str, NDArray[np.int64]]
 
@@ -98,17 +97,17 @@ class Counter:
     def __init__(self, tallies: CbmTallies, blind: Mapping[str, bool]) -> None:
         """`blind` says, for each channel, whether its model is known not to see the mass."""
         self._of, self._may_see_mass = tallies, np.array([not blind[channel] for channel in tallies.channels])
-        self._lines = LineCounter(tallies.menu, CANDIDATE_BYTES, tallies.weighing)
+        self._lines = LineCounter(tallies.menu, CANDIDATE_BYTES, tallies.weighting)
         row = tallies.channels.index
         self._labelled_rows = np.array([row(channel) for channel in tallies.labelled])
         self._line_channel_rows = np.array([row(tallies.menu.lines[name].channel) for name in tallies.labelled_lines])
         self._pdg = np.array([CHANNELS[channel].pdg for channel in tallies.channels])
 
     def count(
-        self, found: Found, decision: Decision, event_bytes: NDArray[np.int64], truth: SliceTruth, matched: Matched
+        self, found: Found, decision: Decision, event_bytes: NDArray[np.int64], truth: MatchedTruth
     ) -> LineCounts:
         """Every tally that comes from candidates, decisions and truth."""
-        events = self._of.weighing.moments(len(event_bytes), matched.event_weight)
+        events = self._of.weighting.moments(len(event_bytes), truth.event_weight)
         shape = len(self._of.channels), len(events)
         spectra = np.zeros((*shape, len(SELECTIONS), len(LABELS), BINS + 2), np.int64)
         rotated = np.zeros((*shape, len(SELECTIONS), 1, BINS + 2), np.int64)
@@ -116,9 +115,9 @@ class Counter:
         by_channel = {}
         for row, channel in enumerate(self._of.channels):
             candidates, pairs = found.candidates[channel], found.rotated[channel]
-            by_channel[channel] = self._sorted(channel, candidates, truth, matched)
+            by_channel[channel] = self._sorted(channel, candidates, truth)
             _fill(spectra[row], rivals[0, row], by_channel[channel], *_verdicts(candidates))
-            _fill(rotated[row], rivals[1, row], self._sorted_rotated(channel, pairs, matched), *_verdicts(pairs))
+            _fill(rotated[row], rivals[1, row], self._sorted_rotated(channel, pairs, truth), *_verdicts(pairs))
         spectra, rotated_by_mass = spectra.swapaxes(0, 1), rotated.swapaxes(0, 1)[:, :, 1:, 0]
         by_truth, by_mass = spectra.sum(axis=-1), spectra.sum(axis=-2)
         sums = {"candidates": by_truth.sum(axis=-1), "window_candidates": by_mass[:, :, 1:] @ WINDOWS}
@@ -132,32 +131,32 @@ class Counter:
             sums["peak_candidates"] = (spectra[:, :, 1:] @ WINDOWS[:, 0])[:, self._labelled_rows]
         if self._of.labelled_lines:
             sums |= self._line_sums(found, decision, by_channel, by_truth[:, self._line_channel_rows, 0, SIGNAL])
-        if self._of.knowledge is Knowledge.FULL:
+        if self._of.truth_level is TruthLevel.FULL:
             sums["decays"] = np.concatenate([self._denominators(truth), by_truth[..., SIGNAL]], axis=-1)
 
         lines = self._lines.count(decision, event_bytes, events)
         counts = lines.counts
         for name, table in sums.items():
-            counts |= self._of.weighing.counts(name, table)
-        if matched.fates is not None:
-            counts["collision_fates"] = matched.fates
+            counts |= self._of.weighting.counts(name, table)
+        if truth.fates is not None:
+            counts["collision_fates"] = truth.fates
         return LineCounts(lines.bytes_kept, counts)
 
-    def _sorted(self, channel: str, candidates: Candidates, truth: SliceTruth, matched: Matched) -> _Sorted:
+    def _sorted(self, channel: str, candidates: Candidates, truth: MatchedTruth) -> _Sorted:
         count = len(candidates["mass"])
-        labels = matched.labels[channel] if channel in matched.labels else np.full(count, GHOST, np.int8)
-        weights = truth.candidate_weights(channel, candidates, matched) if self._of.weighing.weighted else None
+        labels = truth.labels[channel] if channel in truth.labels else np.full(count, GHOST, np.int8)
+        weights = truth.candidate_weights(channel, candidates) if self._of.weighting.weighted else None
         return self._with_moments(channel, candidates, labels, weights)
 
-    def _sorted_rotated(self, channel: str, pairs: Candidates, matched: Matched) -> _Sorted:
-        weights = matched.event_weight if self._of.weighing.weighted else None
+    def _sorted_rotated(self, channel: str, pairs: Candidates, truth: MatchedTruth) -> _Sorted:
+        weights = truth.event_weight if self._of.weighting.weighted else None
         weights = None if weights is None else weights[pairs["event_row"]]
         return self._with_moments(channel, pairs, np.zeros(len(pairs["mass"]), np.int8), weights)
 
     def _with_moments(
         self, channel: str, pairs: Candidates, labels: NDArray[np.int8], weights: NDArray[np.float64] | None
     ) -> _Sorted:
-        moments = self._of.weighing.moments(len(labels), weights)
+        moments = self._of.weighting.moments(len(labels), weights)
         return _Sorted(pairs["mass"], CHANNELS[channel].mass, bin_width(channel), labels, pairs["rival"], moments)
 
     def _line_sums(
@@ -172,10 +171,10 @@ class Counter:
         decays = np.stack([signal_found, spectra[:, :, SIGNAL].sum(axis=-1)], axis=-1)
         return {"line_candidates": spectra @ WINDOWS[:, 0], "line_decays": decays}
 
-    def _denominators(self, truth: SliceTruth) -> NDArray[np.int64]:
+    def _denominators(self, truth: MatchedTruth) -> NDArray[np.int64]:
         decays, in_core = truth.decays, truth.in_core()
         reached = np.array([in_core, in_core & decays["in_acceptance"], in_core & decays["reconstructed"]])
-        moments = self._of.weighing.moments(len(in_core), decays["weight"])
+        moments = self._of.weighting.moments(len(in_core), decays["weight"])
         table = np.zeros((len(moments), len(self._of.channels), len(DENOMINATORS)), np.int64)
         _fill_decays(table, self._pdg, decays["pdg"], reached, moments)
         return table

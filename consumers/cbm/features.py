@@ -1,5 +1,6 @@
-"""A classifier's inputs, by name: the candidates' own columns, what follows from them, and the daughters' PID."""
+"""A classifier's inputs, by name: the candidates' columns, what follows from them, PID, and a cascade's V⁰."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
@@ -7,18 +8,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.cbm.identification import SPECIES, check_identifier, identify
-from consumers.cbm.windows import PEAK_BINS, SIDEBAND_BINS, peak_half_width
-from consumers.inference.model import Columns, Model
-from stream.data.candidates import DAUGHTER, MOTHER
-from stream.data.channels import CHANNELS, Channel
-from stream.data.errors import BadInput
+from flesim.consumers.inference.model import Model
+from flesim.stream.data.candidates import DAUGHTER, MOTHER, Candidates
+from flesim.stream.data.channels import CHANNELS, Channel, peak_half_width
+from flesim.stream.data.columns import ReadColumns
+from flesim.stream.errors import BadInput
+
+SPECIES = ("proton", "pion", "kaon")
+INPUTS = ("p", "tof_m2")
+
+
+def check_identifier(pid: Model) -> None:
+    pid.require(INPUTS)
+    if pid.classes != SPECIES:
+        raise BadInput(f"{pid.name} cannot identify tracks: its classes must be {', '.join(SPECIES)}, in that order")
+
+
+def identify(pid: Model, p: NDArray[Any], tof_m2: NDArray[Any]) -> NDArray[np.float32]:
+    """(tracks, SPECIES), for species that are equally common. A track with no hit, NaN, is judged by momentum alone."""
+    return pid.predict({"p": p, "tof_m2": tof_m2})
+
 
 Formula = tuple[tuple[str, ...], Callable[..., NDArray[Any]]]
 """The columns that a feature needs, and the function of them."""
 
-RIVALS = {"lambda": "kshort", "antilambda": "kshort", "kshort": "lambda", "omega": "xi", "antiomega": "antixi"}
-"""The decay that mimics each channel, when a daughter is given the wrong mass."""
 RIVAL_REACH_GEV = 0.02
 """`rival_gap` stops here. Uncapped, it would tell a model every candidate's own mass."""
 RIVAL_PEAK = 1.6
@@ -41,7 +54,7 @@ def conjugate(channel: str) -> str:
 class Features(Mapping[str, NDArray[Any]]):
     """Works out a feature when it is first asked for. A column of that name among the candidates comes first."""
 
-    def __init__(self, candidates: Columns, channel: str, pid: Model | None) -> None:
+    def __init__(self, candidates: ReadColumns, channel: str, pid: Model | None) -> None:
         self._columns = dict(candidates)
         self._channel, self._pid = channel, pid
         self._formulas = {
@@ -85,49 +98,15 @@ class Features(Mapping[str, NDArray[Any]]):
         return Features(columns, conjugate(self._channel), self._pid)
 
 
-def in_rival_peak(features: Columns, channel: str) -> NDArray[np.bool_]:
+def in_rival_peak(features: ReadColumns, channel: str) -> NDArray[np.bool_]:
     """For a V⁰, a conversion is a rival too."""
-    if channel not in RIVALS:
+    if (rival := CHANNELS[channel].rival) is None:
         return np.zeros_like(features["mass"], np.bool_)
-    inside: NDArray[np.bool_] = features["rival_gap"] < np.float32(RIVAL_PEAK * peak_half_width(RIVALS[channel]))
+    inside: NDArray[np.bool_] = features["rival_gap"] < np.float32(RIVAL_PEAK * peak_half_width(rival))
     if CHANNELS[channel].v0 is None:
         energy, pt, pz = features["p_pos"] + features["p_neg"], features["pt"], features["pz"]
         inside |= (energy - pz) * (energy + pz) - pt * pt < np.float32(CONVERSION_GEV**2)
     return inside
-
-
-class Scorer:
-    """A model, checked against a channel's features. It also serves the conjugate of the channel it was trained on."""
-
-    def __init__(self, model: Model, pid: Model, channel: str = "lambda", extra: Iterable[str] = ()) -> None:
-        check_identifier(pid)
-        model.require([*feature_names(channel), *extra])
-        trained_on = model.card.channel or channel
-        self._mirror = trained_on != channel and channel not in model.classes
-        if self._mirror and trained_on != conjugate(channel):
-            raise BadInput(f"{model.name} was trained on {trained_on} candidates, and cannot score {channel} ones")
-        self._target = next((name for name in (channel, trained_on) if name in model.classes), "signal")
-        model.class_index(self._target)
-        self.model, self.threshold = model, model.threshold
-        self._pid, self._channel = pid, channel
-
-    def warm_up(self) -> None:
-        self._pid.warm_up()
-        self.model.warm_up()
-
-    def score(self, candidates: Columns) -> NDArray[np.float32]:
-        return self.model.score(self._inputs(candidates), self._target)
-
-    def score_at_peak(self, candidates: Columns, rows: NDArray[np.intp]) -> NDArray[np.float32]:
-        """What those rows of the sidebands would score if their masses lay as far out within the peak."""
-        inputs, table_mass = self._inputs(candidates), np.float32(CHANNELS[self._channel].mass)
-        moved = {name: inputs[name][rows] for name in self.model.features}
-        moved["mass"] = table_mass + (moved["mass"] - table_mass) * np.float32(PEAK_BINS / SIDEBAND_BINS[1])
-        return self.model.score(moved, self._target)
-
-    def _inputs(self, candidates: Columns) -> Features:
-        features = candidates if isinstance(candidates, Features) else Features(candidates, self._channel, self._pid)
-        return features.mirrored() if self._mirror else features
 
 
 def _suffixes(channel: Channel) -> tuple[str, str]:
@@ -156,11 +135,8 @@ def _formulas(channel: Channel) -> dict[str, Formula]:
     }
     for suffix in _tracks(channel):
         formulas[f"has_tof_{suffix}"] = ((f"tof_m2_{suffix}",), lambda m2: ~np.isnan(m2))
-    if channel.name in RIVALS:
-        formulas["rival_gap"] = (
-            ("pt", "pz", f"p_{first}", f"p_{second}"),
-            partial(_gap, CHANNELS[RIVALS[channel.name]]),
-        )
+    if channel.rival:
+        formulas["rival_gap"] = (("pt", "pz", f"p_{first}", f"p_{second}"), partial(_gap, CHANNELS[channel.rival]))
     return formulas
 
 
@@ -181,3 +157,41 @@ def _length(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
 def _other_charge(name: str) -> str:
     stem, _, suffix = name.rpartition("_")
     return {"pos": f"{stem}_neg", "neg": f"{stem}_pos"}.get(suffix, name)
+
+
+STORED = ("mass_v0", "pt_pos", "pt_neg", "chi2_prim_pos", "chi2_prim_neg")
+"""What a cascade always takes from its V⁰, whatever its model asks for."""
+
+
+def relative_names(channel: str) -> list[str]:
+    """`offset_v0` is the V⁰'s distance from its table mass, and `flight_v0` how far along the beam it flew."""
+    if not CHANNELS[channel].v0:
+        return []
+    own = [*(name for name in MOTHER if name not in DAUGHTER), "offset", "flight", "abs_dt"]
+    daughter = [*DAUGHTER, *(f"prob_{species}" for species in SPECIES)]
+    return [f"{name}_v0" for name in own] + [f"{name}_{charge}" for charge in ("pos", "neg") for name in daughter]
+
+
+def add_relatives(candidates: Candidates, channel: str, names: Iterable[str], v0s: ReadColumns) -> None:
+    """Adds those of `names` that `relative_names` lists. An antiparticle gets both `_pos` and `_neg`, for mirroring.
+
+    `v0s` are the features of a cascade's V⁰ channel.
+    """
+    decay = CHANNELS[channel]
+    rows = candidates["v0_row"].astype(np.intp) if decay.v0 else None
+    for name in _wanted(channel, tuple(names)):
+        if name == "offset_v0":
+            candidates[name] = np.abs(v0s["mass"][rows] - np.float32(decay.daughter_masses[0]))
+        elif name == "flight_v0":
+            candidates[name] = v0s["z"][rows] - candidates["z"]
+        else:
+            candidates[name] = v0s[name.removesuffix("_v0")][rows]
+
+
+@functools.cache
+def _wanted(channel: str, names: tuple[str, ...]) -> tuple[str, ...]:
+    if CHANNELS[channel].pdg < 0:
+        other = {"pos": "neg", "neg": "pos"}
+        parts = [name.rpartition("_") for name in names]
+        names += tuple(stem + mark + other.get(suffix, suffix) for stem, mark, suffix in parts)
+    return tuple(name for name in relative_names(channel) if name in names)

@@ -1,28 +1,23 @@
 """The chain on an NVIDIA card. Slices go there in batches, and only their scored candidates come back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
-from consumers.cbm.chain import Chain
-from consumers.cbm.reconstruction.finder import Found
-from consumers.cbm.reconstruction.settings import FinderSettings
-from consumers.inference.gpu import on_gpu
-from consumers.inference.model import Model
-from stream.data.candidates import Candidates
-from stream.data.channels import CHANNELS
-from stream.data.field import Field
-from stream.data.target import ORIGIN, Target
-from stream.data.tracks import Events
-from stream.kernels.device import open_device
-from stream.kernels.lanes import Array
-from stream.threads import usable_cores
+from flesim.consumers.cbm.chain import Chain, ChainInput, run_stages
+from flesim.consumers.cbm.decays.finder import Finder, Found
+from flesim.consumers.cbm.scoring import Scoring
+from flesim.consumers.cbm.stage import Stage, StageTimes
+from flesim.stream.data.candidates import Candidates
+from flesim.stream.data.channels import CHANNELS
+from flesim.stream.data.columns import Array, columns_of
+from flesim.stream.data.tracks import TrackEvents
+from flesim.stream.threads import usable_cores
 
 if TYPE_CHECKING:
-    from consumers.cbm.staging import Piece, Staged
+    from flesim.consumers.cbm.gpu_staging import Staged
 
 BATCH_TRACKS = 18_000_000
 """A batch closes at this many: 1.7 GB, which takes long enough to hide the cost of launching its kernels."""
@@ -30,55 +25,55 @@ MOST_COPIERS = 12
 
 
 class GpuChain(Chain):
-    def __init__(
-        self,
-        settings: FinderSettings,
-        field: Field,
-        models: Mapping[str, Model | None],
-        identifier: Model | None = None,
-        device: str = "cuda",
-        target: Target = ORIGIN,
-        rotate: bool = False,
-    ) -> None:
-        self._xp = xp = open_device(device).xp
-        from consumers.cbm.staging import Stage  # needs CuPy, whose absence the line above explains
+    def __init__(self, finder: Finder, scoring: Scoring, front: Sequence[Stage[Any, Any]] = ()) -> None:
+        from flesim.consumers.cbm.gpu_staging import StagingBuffer  # needs CuPy, which the finder has found
 
-        moved = {channel: model and on_gpu(model, xp) for channel, model in models.items()}
-        super().__init__(settings, field, moved, identifier and on_gpu(identifier, xp), device, target, rotate)
+        super().__init__(finder, scoring, front)
+        self._xp, self._on_host, self._on_card = finder.device.xp, self.stages[:-2], self.stages[-2:]
         copiers = ThreadPoolExecutor(min(MOST_COPIERS, usable_cores()))
-        self._stages, self._senders = [Stage(copiers) for _ in range(3)], ThreadPoolExecutor(2)
+        self._buffers, self._senders = [StagingBuffer(copiers) for _ in range(3)], ThreadPoolExecutor(2)
         self.batch_tracks = BATCH_TRACKS
 
-    def run(self, tracks: pa.RecordBatch, events: Events) -> Found:
-        (found,) = self.run_many([(tracks, events)])
+    def run(self, data: ChainInput) -> Found:
+        (found,) = self.run_many([data])
         return found
 
-    def run_many(self, pieces: Sequence["Piece"]) -> Iterator[Found]:
+    def run_many(self, inputs: Iterable[ChainInput]) -> Iterator[Found]:
+        pieces, on_host = [], []
+        for data in inputs:
+            on_host.append(StageTimes())
+            pieces.append(run_stages(self._on_host, data, on_host[-1]))
+        for found, times in zip(self._run_batches(pieces), on_host, strict=True):
+            found.times.update(times)
+            yield found
+
+    def _run_batches(self, pieces: Sequence[TrackEvents]) -> Iterator[Found]:
         """While the card works on one batch, the next crosses the bus and the one after is pinned."""
-        batches, stages, ahead = list(self._batches(pieces)), self._stages, len(self._stages) - 1
+        batches, buffers, ahead = list(self._batches(pieces)), self._buffers, len(self._buffers) - 1
         sending = [
-            self._senders.submit(stage.send, batch) for stage, batch in zip(stages[:ahead], batches, strict=False)
+            self._senders.submit(buffer.send, batch) for buffer, batch in zip(buffers[:ahead], batches, strict=False)
         ]
         try:
             for number in range(len(batches)):
                 if number + ahead < len(batches):
-                    stage = stages[(number + ahead) % len(stages)]
-                    sending.append(self._senders.submit(stage.send, batches[number + ahead]))
+                    buffer = buffers[(number + ahead) % len(buffers)]
+                    sending.append(self._senders.submit(buffer.send, batches[number + ahead]))
                 staged = sending.pop(0).result()
                 yield from self._by_piece(staged, self.run_staged(staged))
         finally:
             for future in sending:  # the next call reuses their buffers
                 future.exception()
 
-    def stage(self, pieces: Sequence["Piece"]) -> "Staged":
+    def stage(self, pieces: Sequence[TrackEvents]) -> "Staged":
         """Puts pieces on the card as one batch, which lasts until the chain is next given tracks."""
-        return self._stages[0].send(pieces)
+        return self._buffers[0].send(pieces)
 
     def run_staged(self, staged: "Staged") -> Found:
         """The result stays on the card."""
-        return self.score(self.finder.find_in_columns(staged.tracks, staged.events))
+        found: Found = run_stages(self._on_card, TrackEvents(staged.tracks, staged.events), StageTimes())
+        return found
 
-    def _batches(self, pieces: Sequence["Piece"]) -> Iterator[Sequence["Piece"]]:
+    def _batches(self, pieces: Sequence[TrackEvents]) -> Iterator[Sequence[TrackEvents]]:
         first = tracks = 0
         for stop, piece in enumerate(pieces, 1):
             tracks += len(piece[0])
@@ -103,17 +98,21 @@ class GpuChain(Chain):
         rotated = {name: self._fetch(table) for name, table in found.rotated.items()}
         events = self._fetch({"vertices": found.vertices, "count": found.vertex_count, "oversized": found.oversized})
         is_skipped = np.isnan(xp.asnumpy(found.track_chi2_prim)) if found.skipped else np.zeros(0, bool)
-        share = {stage: seconds / len(staged.pieces) for stage, seconds in found.stage_s.items()}
+        share = {stage: seconds / len(staged.pieces) for stage, seconds in found.times.items()}
         for piece in range(len(staged.pieces)):
             own, rows = _part(events, staged.first_events, piece), slice(*staged.first_rows[piece : piece + 2])
+            times = StageTimes()
+            times.update(share)
             yield Found(
+                columns_of(staged.pieces[piece].tracks),
+                staged.pieces[piece].events,
                 {name: _part(table, bounds[name], piece) for name, table in tables.items()},
                 own["vertices"],
                 own["count"],
                 found.track_chi2_prim[rows],
                 int(is_skipped[rows].sum()),
                 own["oversized"],
-                dict(share),
+                times,
                 {name: _of_events(table, *staged.first_events[piece : piece + 2]) for name, table in rotated.items()},
             )
 

@@ -1,7 +1,8 @@
 """The tables that a CBM run stores, in their final form.
 
 `events` has a row per kept event, `candidates` a row per candidate that a fired line counted, and `tracks`, a valid
-tracks table, the tracks of the events that are stored whole.
+tracks table, the tracks of the events that are stored whole. A candidate names its tracks by their places within the
+event, from 0. A V⁰ has no bachelor: −1.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,19 +12,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from consumers.menu.decision import Decision, Picked, records
-from consumers.menu.menu import Menu
-from consumers.truth.knowledge import LABELS
-from consumers.truth.matching import Labels
-from stream.data.candidates import Candidates
-from stream.data.channels import CHANNELS
-from stream.data.tables.notes import with_notes
-from stream.data.target import AXES, ORIGIN, Target
-from stream.data.tracks import PRIMARY_VERTEX, TRACKS, Events
-from stream.kernels.compile import compiled
+from flesim.consumers.cbm.truth.matching import Labels
+from flesim.consumers.menu.decision import Decision, Picked, records
+from flesim.consumers.menu.lines import Menu
+from flesim.stream.data.candidates import TRACK_ROWS, Candidates
+from flesim.stream.data.channels import CHANNELS
+from flesim.stream.data.columns import Columns
+from flesim.stream.data.geometry import AXES, ORIGIN, Target
+from flesim.stream.data.tracks import PRIMARY_VERTEX, TRACKS, Events
+from flesim.stream.data.truth import LABELS
+from flesim.stream.io.formats import with_notes
+from flesim.stream.kernels.compile import compiled
 
-TRACK_ROWS = ("track_pos", "track_neg", "track_bachelor")
-"""Stored as places within the event, from 0. A V⁰ has no bachelor: −1."""
 QUANTITIES = (
     *("mass", "mass_err", "pt", "rapidity", "chi2_geo", "chi2_prim", "chi2_topo", "l_over_dl"),
     *("pt_pos", "pt_neg", "chi2_prim_pos", "chi2_prim_neg", "x", "y", "z", "px", "py", "pz", "score"),
@@ -89,7 +89,7 @@ class KeptTables:
     def events(self, decision: Decision, embedding: NDArray[np.float64] | None) -> pa.RecordBatch:
         return records(self._menu, decision, embedding)
 
-    def tracks(self, tracks: pa.RecordBatch, events: Events, decision: Decision, shift: int) -> pa.RecordBatch:
+    def tracks(self, tracks: Columns, events: Events, decision: Decision, shift: int) -> pa.RecordBatch:
         whole = decision.whole.nonzero()[0]
         if not len(whole):
             return self._no_tracks
@@ -98,11 +98,11 @@ class KeptTables:
         columns: list[Any] = [decision.identity[whole].repeat(sizes)]
         if self._times:
             time_ps = np.empty(len(columns[0]), np.int64)
-            _copy_runs(tracks.column("time").to_numpy(), starts, sizes, time_ps)
+            _copy_runs(tracks["time"], starts, sizes, time_ps)
             columns.append((time_ps + shift) / 1000)
         measured = np.empty((len(_MEASURED), len(columns[0])), np.float32)
         for name, out in zip(_MEASURED, measured, strict=True):
-            _copy_runs(tracks.column(name).to_numpy(), starts, sizes, out)
+            _copy_runs(tracks[name], starts, sizes, out)
         _place(measured, _MEASURED, self._track_origin)
         columns += _arrays(measured)
         if self._vertices:

@@ -1,52 +1,24 @@
 """A worker's whole job on one CBM slice: reconstruct, score, decide, and only then look at the truth."""
 
-import time
-from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
-from consumers.cbm.chain import Chain
-from consumers.cbm.counting import Counter
-from consumers.cbm.kept import TRACK_BYTES, KeptTables
-from consumers.cbm.reconstruction.events import events_of
-from consumers.cbm.reconstruction.finder import Found
-from consumers.cbm.tallies import CbmTallies
-from consumers.menu.decision import decide, marked
-from consumers.truth.slices import SliceTruth
-from stream.data.outcome import Outcome
-from stream.data.timeslice import TimeSlice
-from stream.data.tracks import TRACKS, Events
-from stream.data.truth import COLLISIONS, DECAYS, TRACK_TRUTH
+from flesim.consumers.cbm.chain import Chain
+from flesim.consumers.cbm.counting import Counter
+from flesim.consumers.cbm.decays.finder import Found
+from flesim.consumers.cbm.kept import TRACK_BYTES, KeptTables
+from flesim.consumers.cbm.tallies import CbmTallies
+from flesim.consumers.cbm.truth.matching import MatchedTruth
+from flesim.consumers.menu.decision import decide, marked
+from flesim.stream.data.outcome import Outcome
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.data.tracks import TRACKS
+from flesim.stream.data.truth import COLLISIONS, DECAYS, TRACK_TRUTH
 
 StoreMode = Literal["events", "candidates", "none"]
-
-
-class _Laps(dict[str, float]):
-    """This thread's CPU seconds, by stage."""
-
-    def __init__(self) -> None:
-        self._last = time.thread_time()
-
-    def end(self, stage: str) -> None:
-        before, self._last = self._last, time.thread_time()
-        self[stage] = self.get(stage, 0.0) + self._last - before
-
-    def resume(self, stages: Mapping[str, float]) -> None:
-        """After stages that timed themselves."""
-        self.update(stages)
-        self._last = time.thread_time()
-
-
-class _Opened(NamedTuple):
-    """A slice that has been checked, and its events built."""
-
-    time_slice: TimeSlice
-    tracks: pa.RecordBatch
-    events: Events
-    truth: SliceTruth
-    laps: _Laps
 
 
 def _empty(schemas: dict[str, pa.Schema]) -> dict[str, pa.RecordBatch]:
@@ -56,11 +28,11 @@ def _empty(schemas: dict[str, pa.Schema]) -> dict[str, pa.RecordBatch]:
 class CbmProcessor:
     def __init__(self, chain: Chain, tallies: CbmTallies, tables: KeptTables, store: StoreMode) -> None:
         self._chain, self._tallies, self._tables, self._store = chain, tallies, tables, store
-        self._counter = Counter(tallies, {channel: chain.is_blind(channel) for channel in tallies.channels})
+        self._counter = Counter(tallies, {channel: chain.scoring.is_blind(channel) for channel in tallies.channels})
 
     @property
     def stages(self) -> tuple[str, ...]:
-        return ("events", *self._chain.stages, "menu", "truth", "tallies", "tables")
+        return (*self._chain.laps, "menu", "truth", "tallies", "tables")
 
     def warm_up(self) -> None:
         self._chain.warm_up()
@@ -69,29 +41,19 @@ class CbmProcessor:
         self.process(TimeSlice(0, 0, _empty({"tracks": TRACKS}), _empty(truth)))
 
     def process(self, time_slice: TimeSlice) -> Outcome:
-        opened = self._open(time_slice)
-        return self._decide(opened, self._chain.run(opened.tracks, opened.events))
+        return self._decide(time_slice, self._chain.run(time_slice))
 
-    def _open(self, time_slice: TimeSlice) -> _Opened:
-        laps = _Laps()
-        events = events_of(time_slice, self._chain.settings)
-        tracks = time_slice.data["tracks"]
-        laps.end("events")
-        truth = SliceTruth(time_slice.truth, tracks.num_rows, self._tallies.knowledge)
-        laps.end("truth")
-        return _Opened(time_slice, tracks, events, truth, laps)
-
-    def _decide(self, opened: _Opened, found: Found) -> Outcome:
-        time_slice, tracks, events, truth, laps = opened
-        laps.resume(found.stage_s)
+    def _decide(self, time_slice: TimeSlice, found: Found) -> Outcome:
+        events, times = found.events, found.times
+        times.resume()
         decision = decide(self._tallies.menu, events.identity + time_slice.shift, found.candidates, found.oversized)
-        laps.end("menu")
+        times.lap("menu")
 
-        matched = truth.match(events, found)
-        laps.end("truth")
+        truth = MatchedTruth.of_slice(time_slice, self._tallies.truth_level, found)
+        times.lap("truth")
 
         sizes = events.offsets[1:] - events.offsets[:-1]
-        counted = self._counter.count(found, decision, sizes * TRACK_BYTES, truth, matched)
+        counted = self._counter.count(found, decision, sizes * TRACK_BYTES, truth)
         counts = counted.counts | {
             "tracks": np.array(sizes.sum()),
             "tracks_skipped": np.array(found.skipped),
@@ -99,30 +61,26 @@ class CbmProcessor:
         }
         if self._tallies.beam_rate_hz:
             counts["beam_seconds"] = np.array(time_slice.collisions)
-        laps.end("tallies")
+        times.lap("tallies")
 
         tables: dict[str, pa.RecordBatch] = {}
         if self._store != "none":
             embedding = {}
-            if self._tallies.weighing.weighted:
-                embedding = {
-                    name: truth.candidate_weights(name, found.candidates[name], matched) for name in decision.picked
-                }
+            if self._tallies.weighting.weighted:
+                embedding = {name: truth.candidate_weights(name, found.candidates[name]) for name in decision.picked}
             tables["events"] = self._tables.events(
-                decision, matched.event_weight if self._tallies.weighing.weighted else None
+                decision, truth.event_weight if self._tallies.weighting.weighted else None
             )
-            tables["candidates"] = self._tables.candidates(
-                found.candidates, events, decision, matched.labels, embedding
-            )
+            tables["candidates"] = self._tables.candidates(found.candidates, events, decision, truth.labels, embedding)
         if self._store == "events":
-            tables["tracks"] = self._tables.tracks(tracks, events, decision, time_slice.shift)
+            tables["tracks"] = self._tables.tracks(found.tracks, events, decision, time_slice.shift)
         if self._tables.copies:
             tables = marked(tables, time_slice.shift)
-        laps.end("tables")
+        times.lap("tables")
 
         offered = int(counts["tracks"]) * TRACK_BYTES
         return Outcome(
-            len(events), len(decision.kept), offered, counted.bytes_kept, decision.digest, counts, tables, dict(laps)
+            len(events), len(decision.kept), offered, counted.bytes_kept, decision.digest, counts, tables, dict(times)
         )
 
 
@@ -130,6 +88,4 @@ class BatchingProcessor(CbmProcessor):
     """For a chain that gains from seeing several slices at once, as a GPU's does."""
 
     def process_many(self, slices: Sequence[TimeSlice]) -> list[Outcome]:
-        opened = [self._open(time_slice) for time_slice in slices]
-        found = self._chain.run_many([(each.tracks, each.events) for each in opened])
-        return [self._decide(*pair) for pair in zip(opened, found, strict=True)]
+        return [self._decide(*pair) for pair in zip(slices, self._chain.run_many(slices), strict=True)]

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from consumers.cbm.windows import ROTATED_BINS, mass_edges
-from consumers.menu.menu import Menu
-from consumers.menu.tallies import line_tallies
-from consumers.menu.weights import Weighing
-from consumers.truth.knowledge import FATES, LABELS, Knowledge
-from stream.data.outcome import Tally
+from flesim.consumers.menu.lines import Menu
+from flesim.consumers.menu.tallies import Weighting, line_tallies
+from flesim.stream.data.channels import ROTATED_BINS, mass_edges
+from flesim.stream.data.outcome import Tally
+from flesim.stream.data.truth import FATES, LABELS, TruthLevel
 
 SELECTIONS = ("found", "cuts", "model")
 """All that the finder gives; those that pass the standard cuts; those that the model accepts."""
@@ -29,15 +28,15 @@ class CbmTallies:
         self,
         channels: Sequence[str],
         menu: Menu,
-        knowledge: Knowledge,
+        truth_level: TruthLevel,
         embedded: bool,
         beam_rate_hz: float | None,
         rotated_share: float,
     ) -> None:
         self.rotated_weight = 1 / rotated_share
-        self.channels, self.menu, self.knowledge, self.beam_rate_hz = tuple(channels), menu, knowledge, beam_rate_hz
-        self.weighing = Weighing(embedded)
-        self.labelled = tuple(channel for channel in channels if knowledge.labels(channel))
+        self.channels, self.menu, self.truth_level, self.beam_rate_hz = tuple(channels), menu, truth_level, beam_rate_hz
+        self.weighting = Weighting(embedded)
+        self.labelled = tuple(channel for channel in channels if truth_level.labels(channel))
         self.labelled_lines = tuple(name for name, line in menu.lines.items() if line.channel in self.labelled)
 
     def tallies(self) -> list[Tally]:
@@ -49,14 +48,14 @@ class CbmTallies:
         if self.beam_rate_hz:
             seconds = 1 / self.beam_rate_hz
             plain += [Tally("beam_seconds", "Beam time: collisions over the beam rate.", unit=seconds, once=True)]
-        if self.knowledge is Knowledge.FULL:
+        if self.truth_level is TruthLevel.FULL:
             fates = {"fate": FATES}
             plain += [Tally("collision_fates", "Collisions, by what event building made of them.", fates, once=True)]
         weighted, background = (
-            [each for tally in tallies for each in self.weighing.tallies(tally)]
+            [each for tally in tallies for each in self.weighting.tallies(tally)]
             for tallies in (self._weighted(), self._background())
         )
-        return [*plain, *weighted, *line_tallies(self.menu, self.weighing), *background]
+        return [*plain, *weighted, *line_tallies(self.menu, self.weighting), *background]
 
     def _background(self) -> list[Tally]:
         """What the estimates without truth need, beyond the candidates in the peak and the sidebands."""
@@ -105,7 +104,7 @@ class CbmTallies:
                 ),
                 Tally("line_decays", "True decays found, and passed by the line.", line | {"stage": LINE_STAGES}),
             ]
-        if self.knowledge is Knowledge.FULL:
+        if self.truth_level is TruthLevel.FULL:
             stages = {"stage": DENOMINATORS + SELECTIONS}
             tallies += [Tally("decays", "True decays in the channel, by how far they got.", channel | stages)]
         return tallies

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.gluex.rows import Rows, Verdicts
-from stream.data.gluex import ELECTRON, NO_ID
-from stream.data.particles import KAON, PION, PROTON
+from flesim.consumers.gluex.rows import HypothesisRows, Verdicts
+from flesim.stream.data.gluex import ELECTRON, NO_ID
+from flesim.stream.data.particles import KAON, PION, PROTON
 
 LARGEST_CHI2 = 0.075
 ELECTRON_E_OVER_P = 0.83
@@ -19,7 +19,7 @@ WINDOWS_NS = {KAON: (0.75, 2.5), PROTON: (1.0, 2.0)}
 """On |Δt|, in the BCAL and in the FCAL."""
 
 
-class Curve(NamedTuple):
+class BandEdge(NamedTuple):
     """A boundary between two dE/dx bands: exp(a p + b) + c, in GeV/cm."""
 
     a: float
@@ -33,13 +33,13 @@ class Curve(NamedTuple):
 class Curves(NamedTuple):
     """Each is named for the band above it. The paper calls them f1, f2 and f3."""
 
-    proton: Curve
-    kaon: Curve
-    electron: Curve
+    proton: BandEdge
+    kaon: BandEdge
+    electron: BandEdge
 
 
 PAPER_CURVES = Curves(
-    Curve(-5.095, -10.205, 2.080e-6), Curve(-3.947, -12.284, 1.936e-6), Curve(-0.185, -19.215, 2.190e-6)
+    BandEdge(-5.095, -10.205, 2.080e-6), BandEdge(-3.947, -12.284, 1.936e-6), BandEdge(-0.185, -19.215, 2.190e-6)
 )
 
 
@@ -53,7 +53,7 @@ def in_band(species: NDArray[Any], p: NDArray[Any], dedx: NDArray[Any], curves: 
     )
 
 
-def identify_by_cuts(rows: Rows, curves: Curves = PAPER_CURVES) -> Verdicts:
+def identify_by_cuts(rows: HypothesisRows, curves: Curves = PAPER_CURVES) -> Verdicts:
     """There are no cuts for neutral particles, which all get NO_ID."""
     species, late = np.abs(rows["hypothesis"]), rows["tShower"] - rows["tFlight"]
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.gluex.features import AVAILABLE, features
-from consumers.gluex.rows import Rows, Verdicts
-from consumers.inference.model import Model
-from stream.data.errors import BadInput
-from stream.data.gluex import CHARGED_CLASSES, CLASSES, CONFIDENCE, NEUTRAL_CLASSES, NO_ID
+from flesim.consumers.gluex.features import AVAILABLE, features
+from flesim.consumers.gluex.rows import HypothesisRows, Verdicts
+from flesim.consumers.inference.model import Model
+from flesim.stream.data.gluex import CHARGED_CLASSES, CLASSES, CONFIDENCE, NEUTRAL_CLASSES, NO_ID
+from flesim.stream.errors import BadInput
 
 
 def likeliest(
@@ -21,7 +21,7 @@ def likeliest(
 
 
 def conclude(
-    rows: Rows, predicted: NDArray[np.int64], confidence: NDArray[np.float32], threshold: float = CONFIDENCE
+    rows: HypothesisRows, predicted: NDArray[np.int64], confidence: NDArray[np.float32], threshold: float = CONFIDENCE
 ) -> Verdicts:
     """A prediction stands if it is the row's own hypothesis and confident enough. The most confident wins."""
     stands = (confidence > threshold) & ((predicted == rows.hypothesis) | ~rows.charged)
@@ -47,7 +47,7 @@ class Identifier:
         for model in filter(None, (self.charged, self.neutral)):
             model.warm_up()
 
-    def identify(self, rows: Rows) -> Verdicts:
+    def identify(self, rows: HypothesisRows) -> Verdicts:
         predicted, confidence = np.full(len(rows), NO_ID), np.zeros(len(rows), np.float32)
         for model, chosen in ((self.charged, rows.charged), (self.neutral, ~rows.charged)):
             if model:

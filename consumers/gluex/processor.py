@@ -7,18 +7,18 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from consumers.gluex.cuts import Curves, identify_by_cuts
-from consumers.gluex.identification import Identifier
-from consumers.gluex.rows import Rows, Verdicts
-from consumers.gluex.tallies import IDENTIFIED, count_truth, cross_count
-from consumers.menu.counting import LineCounter
-from consumers.menu.decision import Decision, decide, marked, records
-from consumers.menu.menu import Menu
-from consumers.menu.weights import Weighing
-from stream.data.errors import BadInput
-from stream.data.gluex import FIRED, IDENTIFIED_PARTICLES, ROWS, VERDICTS, row_bytes
-from stream.data.outcome import Outcome
-from stream.data.timeslice import TimeSlice
+from flesim.consumers.gluex.cuts import Curves, identify_by_cuts
+from flesim.consumers.gluex.identification import Identifier
+from flesim.consumers.gluex.rows import HypothesisRows, Verdicts
+from flesim.consumers.gluex.tallies import IDENTIFIED, count_truth, cross_count
+from flesim.consumers.menu.counting import LineCounter
+from flesim.consumers.menu.decision import Decision, decide, marked, records
+from flesim.consumers.menu.lines import Menu
+from flesim.consumers.menu.tallies import Weighting
+from flesim.stream.data.gluex import FIRED, IDENTIFIED_PARTICLES, ROWS, VERDICTS, row_bytes
+from flesim.stream.data.outcome import Outcome
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.errors import BadInput
 
 STAGES = ("identify", "menu", "truth", "tables")
 
@@ -47,14 +47,14 @@ class GluexProcessor:
         clock = [time.thread_time()]
         if "rows" not in time_slice.data:
             raise BadInput("a GlueX slice needs the table `rows`")
-        rows = Rows.of(time_slice.data["rows"])
+        rows = HypothesisRows.of(time_slice.data["rows"])
         by_cuts = identify_by_cuts(rows, self.curves)
         verdicts = self.identifier.identify(rows) if self.identifier else by_cuts
         clock.append(time.thread_time())
 
         events, sizes = rows["event"][rows.starts], rows.sizes * row_bytes(ROWS)
         decision = self._decide(events + time_slice.shift, rows, verdicts)
-        lines = LineCounter(self.menu, row_bytes(IDENTIFIED_PARTICLES), Weighing()).count(decision, sizes)
+        lines = LineCounter(self.menu, row_bytes(IDENTIFIED_PARTICLES), Weighting()).count(decision, sizes)
         counts = lines.counts | {IDENTIFIED.name: cross_count(IDENTIFIED.shape, verdicts.identified)}
         clock.append(time.thread_time())
 
@@ -70,7 +70,7 @@ class GluexProcessor:
         kept, offered = len(decision.kept), int(sizes.sum())
         return Outcome(len(events), kept, offered, lines.bytes_kept, decision.digest, counts, tables, stage_s)
 
-    def _decide(self, identity: np.ndarray, rows: Rows, verdicts: Verdicts) -> Decision:
+    def _decide(self, identity: np.ndarray, rows: HypothesisRows, verdicts: Verdicts) -> Decision:
         """Each event is one candidate, in the channel of its verdict."""
         pt, candidates = np.hypot(rows["px"], rows["py"])[verdicts.row], {}
         for channel in self.menu.channels:
@@ -83,7 +83,7 @@ class GluexProcessor:
             }
         return decide(self.menu, identity, candidates)
 
-    def _tables(self, rows: Rows, verdicts: Verdicts, decision: Decision) -> dict[str, pa.RecordBatch]:
+    def _tables(self, rows: HypothesisRows, verdicts: Verdicts, decision: Decision) -> dict[str, pa.RecordBatch]:
         if self.store == "none":
             return {}
         kept = decision.kept

@@ -1,6 +1,5 @@
 """Hypothesis rows as columns, grouped by event."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream.data.errors import BadInput
-from stream.data.gluex import NO_ID, ROWS, class_of
-
-Columns = Mapping[str, NDArray[Any]]
+from flesim.stream.data.columns import ReadColumns
+from flesim.stream.data.gluex import NO_ID, ROWS, class_of
+from flesim.stream.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,12 @@ class Verdicts:
 
 
 @dataclass(frozen=True)
-class Rows:
-    columns: Columns
+class HypothesisRows:
+    columns: ReadColumns
     """Those of ROWS, and nothing of the truth."""
 
     @classmethod
-    def of(cls, table: pa.Table | pa.RecordBatch) -> "Rows":
+    def of(cls, table: pa.Table | pa.RecordBatch) -> "HypothesisRows":
         for field in ROWS:
             if field.name not in table.schema.names or table.schema.field(field.name).type != field.type:
                 raise BadInput(f"GlueX rows need a column {field.name} of type {field.type}")
@@ -49,8 +47,8 @@ class Rows:
     def __len__(self) -> int:
         return len(self["event"])
 
-    def take(self, chosen: NDArray[Any] | slice) -> "Rows":
-        return Rows({name: column[chosen] for name, column in self.columns.items()})
+    def take(self, chosen: NDArray[Any] | slice) -> "HypothesisRows":
+        return HypothesisRows({name: column[chosen] for name, column in self.columns.items()})
 
     @cached_property
     def starts(self) -> NDArray[np.int64]:

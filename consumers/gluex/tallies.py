@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream.data.errors import BadInput
-from stream.data.gluex import CHARGED_CLASSES, CLASSES, FIRED, SELECTION, SPECIES, VERDICTS, class_of, species_of
-from stream.data.outcome import Counts, Tally
+from flesim.stream.data.gluex import CHARGED_CLASSES, CLASSES, FIRED, SELECTION, SPECIES, VERDICTS, class_of, species_of
+from flesim.stream.data.outcome import Counts, Tally
+from flesim.stream.errors import BadInput
 
 METHODS = ("model", "cuts")
 

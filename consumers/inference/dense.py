@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.inference.card import Card
-from consumers.inference.layers import FLAG, LOGARITHM, Inputs, Layers
-from consumers.inference.network import check_probabilities
-from stream.kernels.compile import inline
-from stream.kernels.functions import exp, kernel, log
-from stream.kernels.lanes import ONE, ZERO, Array, F, Real, clip, load, maximum, spread, store, where, width
-from stream.kernels.simd import WIDTH
+from flesim.consumers.inference.card import Card
+from flesim.consumers.inference.layers import FLAG, LOGARITHM, Inputs, Layers
+from flesim.consumers.inference.network import check_probabilities
+from flesim.stream.data.columns import Array
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.functions import exp, kernel, log
+from flesim.stream.kernels.lanes import ONE, ZERO, F, Real, clip, load, maximum, spread, store, where, width
+from flesim.stream.kernels.simd import WIDTH
 
 NEURONS, VECTORS = 4, 2
 """Summed at once: eight sums keep the multipliers busy, and fit any processor's registers."""
@@ -24,7 +25,7 @@ LEAST_LOGIT = F(-80)
 Sums = tuple[Real, Real, Real, Real]
 
 
-class Tables(NamedTuple):
+class DenseTables(NamedTuple):
     inputs: Inputs
     widths: Array
     """Of the inputs, then of each layer."""
@@ -38,7 +39,7 @@ class Dense:
         self.card, self._name = card, name
         widths = np.array([len(layers.inputs.feature), *map(len, layers.biases)])
         numbers = np.concatenate(list(map(_in_order_of_use, layers.weights, layers.biases)), dtype=F)
-        self._tables = Tables(layers.inputs, widths, numbers, F(layers.slope))
+        self._tables = DenseTables(layers.inputs, widths, numbers, F(layers.slope))
         self._classes, self._room = int(widths[-1]), (int(widths.max()) + NEURONS) * VECTORS * WIDTH
 
     def probabilities(self, columns: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
@@ -120,7 +121,7 @@ def _softmax(logits: Array, vector: int, start: int, result: Array) -> None:
 
 
 @kernel
-def _evaluate(matrix: Array, tables: Tables, scratch: Array, result: Array) -> None:
+def _evaluate(matrix: Array, tables: DenseTables, scratch: Array, result: Array) -> None:
     widths, last = tables.widths, len(tables.widths) - 1
     for start in range(0, matrix.shape[1], VECTORS * width()):
         _encode(matrix, start, tables.inputs, scratch[0])

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.inference.xgboost_file import Trees
-from stream.kernels.compile import compiled, inline
-from stream.kernels.lanes import INFINITY, Array, Index, Real, load, spread, store, where, width
+from flesim.consumers.inference.xgboost_file import Trees
+from flesim.stream.data.columns import Array
+from flesim.stream.kernels.compile import compiled, inline
+from flesim.stream.kernels.lanes import INFINITY, Index, Real, load, spread, store, where, width
 
 BLOCK = 256
 STRIDE = BLOCK + 16
@@ -24,7 +25,7 @@ NODE = np.dtype([("cut", np.float32), ("column", np.uint32), ("left", np.uint32)
 """`column` is where the split's feature starts in the block. A leaf's cut is NaN, so that no row goes right."""
 
 
-class Tables(NamedTuple):
+class ForestTables(NamedTuple):
     nodes: Array
     swept: Array
     """The splits of each tree's top levels, parents first."""
@@ -59,7 +60,7 @@ class Forest:
         return probabilities
 
 
-def _tables(trees: Trees) -> Tables:
+def _tables(trees: Trees) -> ForestTables:
     roots = np.cumsum([0] + [len(tree.left) for tree in trees.trees])
     nodes = np.empty(roots[-1], NODE)
     swept, steps = [], []
@@ -75,7 +76,7 @@ def _tables(trees: Trees) -> Tables:
         swept.append(root + np.flatnonzero(is_split)[: sum(splits[:top])])
         steps.append(len(splits) - top)
     ends, outputs = np.cumsum([0, *map(len, swept)]), [tree.output for tree in trees.trees]
-    return Tables(
+    return ForestTables(
         nodes, *(np.array(table, np.uint32) for table in (np.concatenate(swept), ends, roots[:-1], steps, outputs))
     )
 
@@ -99,7 +100,7 @@ def _try_split(at: Index, node: Index, cut: Real, left: Index, block: Array, pla
 
 
 @inline
-def _sweep(tables: Tables, tree: int, block: Array, row: int, at: Array) -> None:
+def _sweep(tables: ForestTables, tree: int, block: Array, row: int, at: Array) -> None:
     """Four vectors at once, as each must wait for its own last move."""
     lanes = width()
     a = b = c = d = spread(np.int32(tables.roots[tree]))
@@ -125,7 +126,7 @@ def _child(nodes: Array, index: Any, block: Array, row: Any) -> Any:
 
 
 @compiled
-def _add_leaves(columns: Array, tables: Tables, margins: Array) -> None:
+def _add_leaves(columns: Array, tables: ForestTables, margins: Array) -> None:
     """Adds the trees in their order, in float32, as XGBoost does."""
     block = np.zeros(2 * len(columns) * STRIDE, np.float32)
     at = np.zeros(BLOCK, np.int32)

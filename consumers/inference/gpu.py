@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.inference.layers import FLAG, LOGARITHM, Inputs, read_layers
-from consumers.inference.model import Model
-from stream.data.errors import BadInput
+from flesim.consumers.inference.layers import FLAG, LOGARITHM, Inputs
+from flesim.consumers.inference.model import Model
+from flesim.stream.errors import BadInput
 
 BLOCK = 1 << 19
 """Rows a pass. Always the same, because cuBLAS picks its method, and so its rounding, by the matrices' sizes."""
@@ -19,8 +19,7 @@ BLOCK = 1 << 19
 
 class GpuNetwork:
     def __init__(self, model: Model, xp: ModuleType) -> None:
-        layers = read_layers(model.payload) if model.card.kind == "mlp" else None
-        if layers is None:
+        if (layers := model.layers) is None:
             raise BadInput(f"--device cuda runs networks trained by flesim, and {model.name} is not one: use the CPU")
         self.card, self._xp, self._slope = model.card, xp, np.float32(layers.slope)
         self._inputs = Inputs(*(xp.asarray(column[:, None]) for column in layers.inputs))

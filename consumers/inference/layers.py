@@ -1,28 +1,21 @@
-"""The layers of a network that flesim trained, read back from its ONNX file.
+"""The layers of a network that flesim trained, for its own kernel: from the ONNX graph, or as a model file has them.
 
-The `onnx` package takes half a second to import, so the few fields needed are taken by their numbers in onnx.proto.
+The `onnx` library takes 0.4 s to import. So a model file also holds the layers as JSON, with the hash of their graph.
 """
 
 import hashlib
+import json
 from collections import defaultdict
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.message import DecodeError
-from google.protobuf.unknown_fields import UnknownFieldSet
 from numpy.typing import NDArray
 
 PLAIN, LOGARITHM, FLAG = range(3)
 """How an input is made of its feature. A flag is 1 where the feature is missing."""
-
-_MODEL = {"producer_version": 3, "graph": 7}
-_GRAPH = {"node": 1, "initializer": 5}
-_NODE = {"input": 1, "op_type": 4, "attribute": 5}
-_ATTRIBUTE = {"f": 2}
-_TENSOR = {"dims": 1, "data_type": 2, "name": 8, "raw_data": 9}
-_DATA_TYPES = {1: "<f4", 7: "<i8"}
+PRODUCER = "flesim"
 
 
 class Inputs(NamedTuple):
@@ -36,7 +29,8 @@ class Inputs(NamedTuple):
     mean: NDArray[np.float32]
 
 
-class Layers(NamedTuple):
+@dataclass(frozen=True)
+class Layers:
     inputs: Inputs
     weights: list[NDArray[np.float32]]
     """Each (inputs, outputs). The last gives a logit for every class."""
@@ -44,11 +38,17 @@ class Layers(NamedTuple):
     slope: float
     """Of the activation, below zero."""
 
-
-class _Node(NamedTuple):
-    operation: str
-    constants: list[NDArray[Any]]
-    attributes: list[bytes]
+    def fit(self, features: int, classes: int) -> bool:
+        """Whether they fit each other and such a model, as they must before a kernel sees them."""
+        feature, widths = self.inputs.feature, [self.inputs.feature.size, *(bias.size for bias in self.biases)]
+        return (
+            all(column.shape == (widths[0],) for column in self.inputs)
+            and all(bias.ndim == 1 for bias in self.biases)
+            and [matrix.shape for matrix in self.weights] == list(pairwise(widths))
+            and len(widths) > 1
+            and widths[-1] == classes
+            and bool(((feature >= 0) & (feature < features)).all())
+        )
 
 
 def seal(graph: bytes) -> str:
@@ -56,59 +56,50 @@ def seal(graph: bytes) -> str:
     return f"layers 1 {hashlib.sha256(graph).hexdigest()}"
 
 
+def layers_json(layers: Layers, payload: bytes) -> bytes:
+    stored = vars(layers) | {"inputs": layers.inputs._asdict(), "of": hashlib.sha256(payload).hexdigest()}
+    return json.dumps(stored, default=np.ndarray.tolist).encode()
+
+
+def stored_layers(text: bytes, payload: bytes) -> Layers | None:
+    """None if the ONNX file has been changed since."""
+    stored = json.loads(text)
+    if stored["of"] != hashlib.sha256(payload).hexdigest():
+        return None
+    whole = ("feature", "form")
+    inputs: dict[str, Any] = {
+        name: np.array(row, np.int64 if name in whole else np.float32) for name, row in dict(stored["inputs"]).items()
+    }
+    weights, biases = ([np.array(rows, np.float32) for rows in stored[name]] for name in ("weights", "biases"))
+    return Layers(Inputs(**inputs), weights, biases, float(stored["slope"]))
+
+
 def read_layers(payload: bytes) -> Layers | None:
-    """Of a file that ONNX Runtime accepts. None unless its graph is as `flesim.training.graph` wrote it."""
+    """Of a file that ONNX Runtime accepts. None unless its graph is as `flesim.training.mlp_graph` wrote it."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
     try:
-        model = message_fields(payload, _MODEL)
-        (graph,) = model["graph"]
-        return _layers(_nodes(graph)) if model["producer_version"] == [seal(graph).encode()] else None
+        model = onnx.load_from_string(payload)
+        if model.producer_version != seal(model.graph.SerializeToString()):
+            return None
+        tensors = [tensor for tensor in model.graph.initializer if tensor.data_location != onnx.TensorProto.EXTERNAL]
+        return _layers(model.graph.node, {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors})
     except (DecodeError, LookupError, TypeError, ValueError):  # such as the runtime's own format, which is not protobuf
         return None
 
 
-def _layers(nodes: list[_Node]) -> Layers:
-    by_operation = defaultdict(list)
+def _layers(nodes: Any, constants: dict[str, NDArray[Any]]) -> Layers:
+    taken = defaultdict(list)
     for node in nodes:
-        by_operation[node.operation].append(node)
-    fill, low, high, mean = (by_operation[name][0].constants[0].ravel() for name in ("Where", "Max", "Min", "Sub"))
-    picks = [
-        (node.constants[0], {"Log": LOGARITHM, "Cast": FLAG}.get(after.operation, PLAIN))
-        for node, after in pairwise(nodes)
-        if node.operation == "Gather"
-    ]
-    feature = np.concatenate([rows for rows, _ in picks])
-    form = np.concatenate([np.full(len(rows), form) for rows, form in picks])
-    inputs = Inputs(feature, fill[feature], low[feature], high[feature], form, mean.reshape(len(feature)))
-
-    weights, biases = ([node.constants[which] for node in by_operation["Gemm"]] for which in (0, 1))
-    widths = [len(feature), *(len(bias) for bias in biases)]
-    if [matrix.shape for matrix in weights] != list(pairwise(widths)):
-        raise ValueError("the layers do not fit together")
-    if by_operation["Sigmoid"]:  # which is a softmax beside a logit of zero
+        taken[node.op_type].append([constants[name].copy() for name in node.input if name in constants])
+    fill, low, high, mean = (taken[name][0][0].ravel() for name in ("Where", "Max", "Min", "Sub"))
+    picks = [rows for (rows,) in taken["Gather"]]
+    uses = [after.op_type for node, after in pairwise(nodes) if node.op_type == "Gather"]
+    feature = np.concatenate(picks)
+    form = np.repeat([{"Log": LOGARITHM, "Cast": FLAG}.get(use, PLAIN) for use in uses], [len(rows) for rows in picks])
+    weights, biases = map(list, zip(*taken["Gemm"], strict=True))
+    if taken["Sigmoid"]:  # which is a softmax beside a logit of zero
         weights[-1], biases[-1] = np.pad(weights[-1], ((0, 0), (1, 0))), np.pad(biases[-1], (1, 0))
-    (slope_bits,) = {message_fields(node.attributes[0], _ATTRIBUTE)["f"][0] for node in by_operation["LeakyRelu"]} or {
-        0
-    }
-    return Layers(inputs, weights, biases, float(np.uint32(slope_bits).view(np.float32)))
-
-
-def _nodes(graph: bytes) -> list[_Node]:
-    fields = message_fields(graph, _GRAPH)
-    constants = dict(map(_tensor, fields["initializer"]))
-    nodes = []
-    for node in (message_fields(message, _NODE) for message in fields["node"]):
-        taken = [constants[name] for name in node["input"] if name in constants]
-        nodes.append(_Node(node["op_type"][0].decode(), taken, node["attribute"]))
-    return nodes
-
-
-def _tensor(message: bytes) -> tuple[bytes, NDArray[Any]]:
-    tensor = message_fields(message, _TENSOR)
-    values = np.frombuffer(tensor["raw_data"][0], _DATA_TYPES[tensor["data_type"][0]])
-    return tensor["name"][0], values.reshape([int(length) for length in tensor["dims"]]).copy()
-
-
-def message_fields(message: bytes, numbers: dict[str, int]) -> dict[str, list[Any]]:
-    """To a message with no fields of its own, every field is an unknown one."""
-    found = UnknownFieldSet(Empty.FromString(message))
-    return {name: [field.data for field in found if field.field_number == number] for name, number in numbers.items()}
+    (slope,) = {node.attribute[0].f for node in nodes if node.op_type == "LeakyRelu"} or {0.0}
+    return Layers(Inputs(feature, fill[feature], low[feature], high[feature], form, mean), weights, biases, slope)

@@ -10,7 +10,7 @@ import json
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,12 +19,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from consumers.inference.card import FORMAT_VERSION, READABLE_VERSIONS, Card, Kind
-from stream.data.errors import BadInput
+from flesim.consumers.inference.card import FORMAT_VERSION, READABLE_VERSIONS, Card, Kind
+from flesim.consumers.inference.layers import Layers, layers_json, read_layers, stored_layers
+from flesim.stream.data.columns import ReadColumns
+from flesim.stream.errors import BadInput
+from flesim.stream.io.files import new_file
 
-Columns = Mapping[str, NDArray[Any]]
-
-CARD = "card.json"
+CARD, LAYERS = "card.json", "layers.json"
 PAYLOAD: dict[Kind, str] = {"mlp": "network.onnx", "bdt": "trees.json"}
 LARGEST_BYTES = 1 << 30
 LARGEST_CARD_BYTES = 1 << 23
@@ -48,6 +49,8 @@ class Model:
     evaluator: Evaluator
     name: str = "the model"
     """What messages call it."""
+    layers: Layers | None = None
+    """Of a network that flesim trained."""
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -80,7 +83,7 @@ class Model:
             )
         return self.classes.index(name)
 
-    def predict(self, columns: Columns) -> NDArray[np.float32]:
+    def predict(self, columns: ReadColumns) -> NDArray[np.float32]:
         """Probabilities, (rows, classes). NaN marks a missing input. A row's bits do not depend on its batch."""
         if not all(feature in columns for feature in self.features):
             self.require(columns)
@@ -91,33 +94,36 @@ class Model:
             return np.empty_like(inputs[0], np.float32, shape=(0, len(self.classes)))
         return self.evaluator.probabilities(inputs)
 
-    def score(self, columns: Columns, target: str = "signal") -> NDArray[np.float32]:
+    def score(self, columns: ReadColumns, target: str = "signal") -> NDArray[np.float32]:
         return self.predict(columns)[:, self.class_index(target)].copy()
 
     def warm_up(self) -> None:
         self.predict(dict.fromkeys(self.features, np.ones(1, np.float32)))
 
 
-def build_model(kind: Kind, payload: bytes, name: str = "the model", path: Path | None = None) -> Model:
+def build_model(
+    kind: Kind, payload: bytes, name: str = "the model", path: Path | None = None, layers: Layers | None = None
+) -> Model:
     """From the bytes of an ONNX or XGBoost file. Only the library that its kind needs is imported."""
     evaluator: Evaluator
     if kind == "mlp":
-        from consumers.inference.dense import Dense
-        from consumers.inference.layers import read_layers
-        from consumers.inference.network import Network
+        from flesim.consumers.inference.dense import Dense
+        from flesim.consumers.inference.network import Network
 
-        evaluator = Network(payload, name, path)
-        if layers := read_layers(payload):
-            evaluator = Dense(layers, evaluator.card, name)
+        evaluator = network = Network(payload, name, path)
+        if layers := layers or (read_layers(payload) if network.is_own else None):
+            if not layers.fit(len(network.card.features), len(network.card.classes)):
+                raise BadInput(f"{name} is damaged: its layers do not fit together")
+            evaluator = Dense(layers, network.card, name)
     else:
-        from consumers.inference.forest import Forest
-        from consumers.inference.xgboost_file import read_trees
+        from flesim.consumers.inference.forest import Forest
+        from flesim.consumers.inference.xgboost_file import read_trees
 
         evaluator = Forest(read_trees(payload, name))
     repeated = [feature for feature, count in Counter(evaluator.card.features).items() if count > 1]
     if repeated:
         raise BadInput(f"{name} names the feature {repeated[0]!r} twice")
-    return Model(evaluator.card, payload, evaluator, name)
+    return Model(evaluator.card, payload, evaluator, name, layers)
 
 
 def load_model(path: Path | str) -> Model:
@@ -141,6 +147,8 @@ def load_model(path: Path | str) -> Model:
 def archive_of(model: Model) -> bytes:
     """The same model always gives the same bytes."""
     members = {CARD: (model.card.model_dump_json(indent=2) + "\n").encode(), PAYLOAD[model.card.kind]: model.payload}
+    if model.layers:
+        members[LAYERS] = layers_json(model.layers, model.payload)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for member, data in members.items():
@@ -150,11 +158,8 @@ def archive_of(model: Model) -> bytes:
 
 def save_model(model: Model, path: Path) -> None:
     """An existing file is never replaced."""
-    try:
-        with path.open("xb") as file:
-            file.write(archive_of(model))
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    with new_file(path) as temporary:
+        temporary.write_bytes(archive_of(model))
 
 
 def _from_archive(content: bytes, name: str) -> Model:
@@ -168,11 +173,22 @@ def _from_archive(content: bytes, name: str) -> Model:
                 raise BadInput(f"{name} has format version {version}, and this flesim reads up to {FORMAT_VERSION}")
             card = Card.model_validate(fields | {"format_version": FORMAT_VERSION})
             payload = archive.read(PAYLOAD[card.kind])
+            has_layers = card.kind == "mlp" and LAYERS in archive.namelist()
+            layers = stored_layers(archive.read(LAYERS), payload) if has_layers else None
     except (BadInput, ValidationError):
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        TypeError,
+        ValueError,
+        OverflowError,
+        RuntimeError,
+    ) as error:
         raise BadInput(f"{name} is damaged: {error}") from None
-    model = build_model(card.kind, payload, name)
+    model = build_model(card.kind, payload, name, layers=layers)
     if model.features != card.features or len(model.classes) != len(card.classes):
         raise BadInput(f"{name} has a card whose features or classes are not those of its {PAYLOAD[card.kind]}")
     return replace(model, card=card)

@@ -9,10 +9,9 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from consumers.inference.card import Card
-from consumers.inference.labels import channel_of, classes_of
-from consumers.inference.onnx_labels import read_labels
-from stream.data.errors import BadInput
+from flesim.consumers.inference.card import Card, channel_of, classes_of
+from flesim.consumers.inference.layers import PRODUCER
+from flesim.stream.errors import BadInput
 
 BLOCK = 512
 """Rows a call: enough to hide its overhead, and few enough for the layers to stay in the cache."""
@@ -20,6 +19,8 @@ PADDING = 64
 """Calls are padded to a multiple of this. The runtime has other code, with other rounding, for a vector's tail."""
 
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64}
+_PASSING_ON = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+_LOOKING_UP = ("ArrayFeatureExtractor", "Gather")
 _LABEL_TYPES = ("tensor(string)", "tensor(int64)", "tensor(int32)", "tensor(bool)")
 
 
@@ -33,14 +34,18 @@ class Network:
         self._inputs = self._session.get_inputs()
         if not self._inputs or any(port.type not in _TYPES or len(port.shape) not in (1, 2) for port in self._inputs):
             raise BadInput(f"{name} must take vectors or one matrix, of float32 or float64")
-        metadata = self._session.get_modelmeta().custom_metadata_map
+        about = self._session.get_modelmeta()
+        metadata, self.is_own = (
+            about.custom_metadata_map,
+            about.producer_name == PRODUCER and len(self._session.get_outputs()) == 1,
+        )
         features = self._features(metadata)
         self._output = self._probability_output()
         rows = self._inputs[0].shape[1 if self._by_feature else 0]
         self._fixed_rows = rows if isinstance(rows, int) and rows > 0 else None
 
         others = [port.name for port in self._session.get_outputs() if port.type in _LABEL_TYPES]
-        self._labels: Sequence[object] = read_labels(payload, [*others, self._output])
+        self._labels: Sequence[object] = [] if self.is_own else _graph_labels(payload, [*others, self._output])
 
         labels = self._probed_labels(len(features), others)
         classes = classes_of(labels, _names(metadata["classes"]) if "classes" in metadata else None, name)
@@ -168,3 +173,38 @@ def _names(text: str) -> tuple[str, ...]:
         return tuple(str(name) for name in json.loads(text))
     except (ValueError, TypeError):
         return tuple(name.strip() for name in text.split(","))
+
+
+def _graph_labels(payload: bytes, outputs: list[str]) -> list[Any]:
+    """The class labels, where the converters of scikit-learn, LightGBM and XGBoost put them; none if there are none.
+
+    They are traced back from the first of `outputs` that has any, since an ensemble's members have labels of their own.
+    """
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    def own_labels(node: Any) -> list[Any]:
+        """Those of a classifier or a ZipMap."""
+        lists = (entry for entry in node.attribute if entry.name.startswith("classlabels_"))
+        return next(filter(None, ([text.decode() for text in each.strings] or [*each.ints] for each in lists)), [])
+
+    def traced(value: str) -> list[Any]:
+        while value in makers and makers[value].op_type in _PASSING_ON:
+            value = makers[value].input[0]
+        if value not in makers or makers[value].op_type not in _LOOKING_UP:
+            return own_labels(makers[value]) if value in makers else []
+        table = tensors.get(makers[value].input[0])
+        if table is None or table.data_location == onnx.TensorProto.EXTERNAL:
+            return []
+        labels = onnx.numpy_helper.to_array(table).ravel()
+        return [] if labels.dtype.kind == "f" else list(labels.tolist())
+
+    try:
+        graph = onnx.load_from_string(payload).graph
+        makers = {output: node for node in graph.node for output in node.output}
+        tensors = {tensor.name: tensor for tensor in graph.initializer}
+        tensors |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+        classifiers = [labels for labels in map(own_labels, graph.node) if labels]
+        return next(filter(None, map(traced, outputs)), classifiers[0] if len(classifiers) == 1 else [])
+    except (DecodeError, LookupError, TypeError, ValueError):  # such as the runtime's own format, which is not protobuf
+        return []

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.menu.decision import Decision
-from consumers.menu.menu import RECORD_BYTES, Menu
-from consumers.menu.tallies import COUNTS, FLOWS, SQUARED_BYTES
-from consumers.menu.weights import VARIANCE, Moments, Weighing
-from stream.kernels.compile import compiled, inline
+from flesim.consumers.menu.decision import Decision
+from flesim.consumers.menu.lines import RECORD_BYTES, Menu
+from flesim.consumers.menu.tallies import COUNTS, FLOWS, SQUARED_BYTES, VARIANCE, Moments, Weighting
+from flesim.stream.kernels.compile import compiled, inline
 
 PASSED, INCLUSIVE, EXCLUSIVE = range(len(COUNTS))
 OFFERED, KEPT = range(len(FLOWS))
@@ -47,25 +46,25 @@ class _Sums(NamedTuple):
 
 
 class LineCounter:
-    def __init__(self, menu: Menu, candidate_bytes: int, weighing: Weighing) -> None:
+    def __init__(self, menu: Menu, candidate_bytes: int, weighting: Weighting) -> None:
         """`candidate_bytes` is the size of one stored candidate."""
-        self._menu, self._candidate_bytes, self._weighing = menu, candidate_bytes, weighing
+        self._menu, self._candidate_bytes, self._weighing = menu, candidate_bytes, weighting
 
     def count(self, decision: Decision, event_bytes: Integers, moments: Moments | None = None) -> LineCounts:
         """`event_bytes` is each event's size when stored whole, and `moments` its embedding weight."""
-        weighing = self._weighing
+        weighting = self._weighing
         if moments is None:
-            moments = weighing.moments(len(event_bytes))
+            moments = weighting.moments(len(event_bytes))
         picked = np.concatenate([np.zeros(0, np.int32), *(own.event_row for own in decision.picked.values())])
-        sizes = _Sizes(event_bytes, decision.whole, self._candidate_bytes, picked, weighing.one * SQUARED_BYTES)
+        sizes = _Sizes(event_bytes, decision.whole, self._candidate_bytes, picked, weighting.one * SQUARED_BYTES)
         sums = _sum(
             decision.passed, decision.lines, decision.multiplicity, self._menu.rules.stores_event, sizes, moments
         )
         counts = {
             "line_kept_events": sums.line_kept_events,
-            **weighing.counts("line_events", sums.line_events),
-            **weighing.counts("line_overlap_events", sums.line_overlap_events),
-            **weighing.counts("menu_events", sums.menu_events),
+            **weighting.counts("line_events", sums.line_events),
+            **weighting.counts("line_overlap_events", sums.line_overlap_events),
+            **weighting.counts("menu_events", sums.menu_events),
         }
         for name, both in (("line_bytes", sums.line_bytes), ("menu_bytes", sums.menu_bytes)):
             counts[name], counts[name + VARIANCE] = both[0], both[1]

@@ -13,11 +13,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from consumers.menu.menu import Columns, Menu, Rows, Rules, counted_by
-from stream.data import hashing
-from stream.data.outcome import REPEATED
-from stream.kernels.compile import compiled, inline
+from flesim.consumers.menu.lines import LineRules, Menu, Rows, counted_by
+from flesim.stream.data import hashing
+from flesim.stream.data.columns import ReadColumns
+from flesim.stream.data.outcome import REPEATED
+from flesim.stream.kernels.compile import compiled, inline
 
+inline(hashing.splitmix)
 inline(hashing.salted)
 
 
@@ -65,7 +67,7 @@ class _Counted(NamedTuple):
 def decide(
     menu: Menu,
     identity: NDArray[np.int64],
-    candidates: Mapping[str, Columns],
+    candidates: Mapping[str, ReadColumns],
     oversized: NDArray[np.bool_] | None = None,
 ) -> Decision:
     """Candidates need `event_row` and `accepted`, and the columns that a line cuts on."""
@@ -109,7 +111,7 @@ def _weight(missed: float) -> np.float32:
 
 @compiled
 def _judge(
-    rules: Rules, identity: NDArray[np.int64], counted: _Counted, oversized: NDArray[np.bool_]
+    rules: LineRules, identity: NDArray[np.int64], counted: _Counted, oversized: NDArray[np.bool_]
 ) -> tuple[Any, ...]:
     """The fields of a Decision, from `multiplicity` on."""
     shape = len(rules.chance), len(identity)
@@ -134,7 +136,9 @@ def _judge(
 
 
 @compiled
-def _pick(rules: Rules, places: Rows, counted: _Counted, passed: NDArray[np.bool_], fired: NDArray[np.bool_]) -> Picked:
+def _pick(
+    rules: LineRules, places: Rows, counted: _Counted, passed: NDArray[np.bool_], fired: NDArray[np.bool_]
+) -> Picked:
     """Merges these lines' lists of candidates, each of which is in order."""
     heads, stops = counted.starts[places], counted.starts[places + 1]
     room, filled = (stops - heads).sum(), 0
@@ -160,7 +164,7 @@ def _pick(rules: Rules, places: Rows, counted: _Counted, passed: NDArray[np.bool
 
 @compiled
 def _event_weights(
-    rules: Rules, passed: NDArray[np.bool_], whole: NDArray[np.bool_], kept: Rows
+    rules: LineRules, passed: NDArray[np.bool_], whole: NDArray[np.bool_], kept: Rows
 ) -> NDArray[np.float32]:
     weights = np.empty((2, len(kept)), np.float32)
     for place, event in enumerate(kept):

@@ -1,11 +1,55 @@
-"""What is counted of each line, and the figures that follow from the sums."""
+"""What is counted of each line, with the weights that events carry when rare signals are embedded.
 
-from typing import Any
+Tallies are integers, so weights are summed in fixed point, each beside the sum of its squares, which sets its error.
+Without embedding a tally is a plain count, and is its own variance.
+"""
 
-from consumers.menu.figures import Measured, Totals, as_json
-from consumers.menu.menu import Menu
-from consumers.menu.weights import VARIANCE, Weighing
-from stream.data.outcome import Tally
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flesim.consumers.menu.lines import Menu
+from flesim.stream.data.outcome import Tally
+
+VARIANCE = "_variance"
+FIXED_ONE = 2**20
+HEAVIEST = 2.0**18
+"""Keeps a square within 64 bits. With a mean weight of 1, fewer than one event in this many can weigh more."""
+
+Moments = NDArray[np.int64]
+"""A row of weights and, with embedding, a row of their squares."""
+
+
+@dataclass(frozen=True)
+class Weighting:
+    weighted: bool = False
+
+    @property
+    def one(self) -> int:
+        """What a weight of 1 is counted as."""
+        return FIXED_ONE if self.weighted else 1
+
+    def tallies(self, tally: Tally) -> list[Tally]:
+        """The tallies that a weighted count needs. It is physics, and so counts a replayed collision once."""
+        tally = replace(tally, once=True)
+        if not self.weighted:
+            return [tally]
+        squares = replace(tally, name=tally.name + VARIANCE, help=f"The sum of squared weights behind {tally.name}.")
+        return [replace(tally, unit=tally.unit / FIXED_ONE), replace(squares, unit=tally.unit**2 / FIXED_ONE)]
+
+    def moments(self, count: int, weights: NDArray[np.floating] | None = None) -> Moments:
+        if not self.weighted or weights is None:
+            return np.full((1 + self.weighted, count), self.one, np.int64)
+        exact = np.minimum(weights, HEAVIEST, dtype=np.float64)
+        return np.asarray(np.rint(np.stack([exact, exact * exact]) * FIXED_ONE), np.int64)
+
+    def counts(self, name: str, sums: NDArray[np.int64]) -> dict[str, NDArray[np.int64]]:
+        """Sums of moments, by tally name."""
+        if not self.weighted:
+            return {name: sums[0, ...]}
+        return {name: sums[0, ...], name + VARIANCE: sums[1, ...]}
+
 
 COUNTS = ("passed", "inclusive", "exclusive")
 FLOWS = ("offered", "kept")
@@ -13,8 +57,8 @@ SQUARED_BYTES = 1024
 """The unit of sums of squared sizes, coarse enough for days of a stream to fit in 64 bits."""
 
 
-def line_tallies(menu: Menu, weighing: Weighing) -> list[Tally]:
-    names, weighed = menu.names, weighing.tallies
+def line_tallies(menu: Menu, weighting: Weighting) -> list[Tally]:
+    names, weighed = menu.names, weighting.tallies
     lines = {"line": names}
     sizes = [
         Tally("line_bytes", "Bytes that the line would store if it were the only one.", lines),
@@ -34,32 +78,3 @@ def line_tallies(menu: Menu, weighing: Weighing) -> list[Tally]:
             for size in sizes
         ),
     ]
-
-
-def summarise_lines(menu: Menu, totals: Totals, beam_seconds: float | None = None) -> dict[str, dict[str, Any]]:
-    """summary.json's `lines`. With the beam time that the run covers, also rates as that beam would give them."""
-    lines: dict[str, dict[str, Any]] = {}
-    for name in menu.names:
-        events = {count: totals.get("line_events", name, count) for count in COUNTS}
-        size = totals.get("line_bytes", name)
-        shared = {other: totals.get("line_overlap_events", name, other).amount for other in menu.names}
-        lines[name] = {
-            "kept": int(totals.values("line_kept_events", name)),
-            **{count: figure.amount for count, figure in events.items()},
-            "bytes": size.amount,
-            "overlap": {other: count for other, count in shared.items() if other != name},
-        }
-        if beam_seconds:
-            lines[name] |= {
-                "inclusive_hz": as_json(events["inclusive"].times(1 / beam_seconds)),
-                "exclusive_hz": as_json(events["exclusive"].times(1 / beam_seconds)),
-                "bytes_per_s": as_json(size.times(1 / beam_seconds)),
-            }
-    return lines
-
-
-def reduction(totals: Totals) -> Measured | None:
-    """Bytes offered for each byte kept."""
-    offered, kept = (totals.get("menu_bytes", flow) for flow in FLOWS)
-    fraction = kept.out_of(offered)
-    return None if fraction is None else Measured(1.0, 0.0).over(fraction)

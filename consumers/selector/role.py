@@ -12,18 +12,17 @@ from functools import partial
 
 import zmq
 
-from consumers.selector.books import Books, Page
-from consumers.selector.lanes import Lanes
-from consumers.selector.schedule import Schedule
-from consumers.selector.timeline import Timeline
-from consumers.selector.totals import Totals
-from consumers.store.writing import Store
-from stream.delivery import protocol, wire
-from stream.delivery.hub import Hub, Peer, is_loopback
-from stream.delivery.ledger import FATES, Acknowledge, Action, Deliver, Record
-from stream.delivery.metrics import Metrics
-from stream.delivery.process import Background, StopRequests
-from stream.delivery.settings import DeliverySettings
+from flesim.consumers.selector.accounting import Accounting, Transaction
+from flesim.consumers.selector.schedule import ProducerLanes, Schedule
+from flesim.consumers.selector.timeline import Timeline
+from flesim.consumers.selector.totals import Totals
+from flesim.consumers.store.writing import Store
+from flesim.stream.delivery import protocol, wire
+from flesim.stream.delivery.hub import Hub, Peer, is_loopback
+from flesim.stream.delivery.ledger import FATES, Acknowledge, Action, Deliver, Record
+from flesim.stream.delivery.metrics import Metrics
+from flesim.stream.delivery.process import Background, StopRequests
+from flesim.stream.delivery.settings import DeliverySettings
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +32,13 @@ LATECOMERS_S = 10.0
 """How long the stream waits for the rest, once it has a producer and a worker."""
 RETURNERS_S = 2.0
 """The same after a restart, when some may be gone for good."""
-FAREWELL_S = 2.0
+LAST_FIGURES_S = 2.0
 SUCCESSOR_SILENCES = 4
 """How long a run with no producer waits for one before it counts anything as lost, in units of `delivery.silence`."""
 
 
 @dataclass(frozen=True)
-class Course:
+class SelectorOptions:
     workers: int
     producers: int
     duration_s: float | None
@@ -53,23 +52,31 @@ class Course:
 
 
 class Selector:
-    def __init__(self, hub: Hub, books: Books, store: Store, timeline: Timeline, course: Course, metrics: Metrics):
-        self.hub, self.books, self.timeline = hub, books, timeline
+    def __init__(
+        self,
+        hub: Hub,
+        accounting: Accounting,
+        store: Store,
+        timeline: Timeline,
+        options: SelectorOptions,
+        metrics: Metrics,
+    ):
+        self.hub, self.accounting, self.timeline = hub, accounting, timeline
         self.draining = False
         self.abandoned = False
         """The duration was over, and no producer came to make the rest."""
-        self._ledger, self._store, self._course, self._metrics = books.ledger, store, course, metrics
-        self._lanes = Lanes(course.producers)
-        self._origin = books.count_offered()
-        self._earlier_s: float = books.totals.peaks["elapsed_s"]
+        self._ledger, self._store, self._options, self._metrics = accounting.ledger, store, options, metrics
+        self._lanes = ProducerLanes(options.producers)
+        self._origin = accounting.count_offered()
+        self._earlier_s: float = accounting.totals.peaks["elapsed_s"]
         self._started_at: float | None = None
         self._start_by = math.inf
         self._stalled_s = self._outage_s = self._no_producer_s = 0.0
         self._last_beat = 0.0, 0.0
         """By the stream's clock, and by this thread's CPU time."""
-        self._beat_s = course.delivery.silence / protocol.BEATS_TO_SILENCE
+        self._beat_s = options.delivery.silence / protocol.BEATS_TO_SILENCE
         self._committer = Background("commit")
-        self._writing: tuple[Page, Future[None]] | None = None
+        self._writing: tuple[Transaction, Future[None]] | None = None
         self._next_commit = 0.0
         self._writing_off = False
         """The end of a duration found a backlog, which is being dropped a stretch at a time."""
@@ -99,8 +106,8 @@ class Selector:
             poller.register(source, zmq.POLLIN)
         next_beat = 0.0
         with closing(self._committer):
-            while not self._ledger.done and stops.count < 2 and not self._hopeless() and not self.abandoned:
-                wake = self._next_commit if self.books.has_outcomes and self._writing is None else next_beat
+            while not self._ledger.done and stops.count < 2 and not self._drain_is_stuck() and not self.abandoned:
+                wake = self._next_commit if self.accounting.has_outcomes and self._writing is None else next_beat
                 wake, self._writing_off = 0.0 if self._writing_off else wake, False
                 readable = dict(poller.poll(math.ceil(max(0.0, wake - time.monotonic()) * 1000)))
                 now = time.monotonic()
@@ -114,22 +121,22 @@ class Selector:
                     self._beat()
                     on_beat()
                 self._decide_end(stops)
-                if (self.books.has_outcomes and now >= self._next_commit) or (beats and self.books.changed):
+                if (self.accounting.has_outcomes and now >= self._next_commit) or (beats and self.accounting.changed):
                     self._begin_commit()
                 self._metrics.busy_s += time.monotonic() - now
             self._end_commit()
 
     def work_left(self, begun: Totals) -> float:
         """What is still to be processed, over what has been since `begun`: the lowest estimate, and 0 with no end."""
-        course, totals, schedule = self._course, self.books.durable, self._course.schedule
+        options, totals, schedule = self._options, self.accounting.durable, self._options.schedule
         estimates = []
         if self._ledger.end is not None:
             done, before = (sum(counted.slices[fate] for fate in FATES) for counted in (totals, begun))
             estimates.append((self._ledger.end - done) / max(done - before, 1))
-        if schedule is not None and (course.drops or course.duration_s):  # Overload then cuts the work, not the pace
+        if schedule is not None and (options.drops or options.duration_s):  # Overload then cuts the work, not the pace
             estimates.append(schedule.left_over_done(self.clock_s))
-        elif course.duration_s:
-            estimates.append(max(course.duration_s - self._elapsed_s, 0.0) / self.clock_s)
+        elif options.duration_s:
+            estimates.append(max(options.duration_s - self._elapsed_s, 0.0) / self.clock_s)
         return min((estimate for estimate in estimates if estimate < math.inf), default=0.0)
 
     def dismiss(self) -> None:
@@ -137,7 +144,7 @@ class Selector:
         workers = self.hub.count("work")
         self._note("select", self._metrics.beat())
         told: set[Peer] = set()
-        deadline = time.monotonic() + FAREWELL_S
+        deadline = time.monotonic() + LAST_FIGURES_S
         while self.hub.peers and time.monotonic() < deadline:
             for peer in set(self.hub.peers.values()) - told:
                 self.hub.send(peer, protocol.Finished())
@@ -147,20 +154,20 @@ class Selector:
                 if parcel is not None and isinstance(parcel.message, protocol.Beat):
                     self._note(peer.hello.role, parcel.message)
         if self.started:
-            self.timeline.add(self._elapsed_s, self.books.durable, workers)
+            self.timeline.add(self._elapsed_s, self.accounting.durable, workers)
 
-    def close_books(self) -> None:
-        page = self.books.turn_page()
-        page.write(self._store)
-        self.books.committed(page)
+    def commit_last(self) -> None:
+        transaction = self.accounting.take_transaction()
+        transaction.write(self._store)
+        self.accounting.committed(transaction)
 
     def _hear(self, events: Iterable[tuple[Peer, wire.Parcel | None]]) -> None:
         for peer, parcel in events:
             match parcel and parcel.message:
-                case protocol.Ready(number=number) if peer in self._lanes.seated:
+                case protocol.Ready(number=number) if peer in self._lanes.assigned:
                     self._lanes.advance(number)
                     self._act(self._ledger.ready(peer, number))
-                case protocol.Dropped(slices=slices) if peer in self._lanes.seated:
+                case protocol.Dropped(slices=slices) if peer in self._lanes.assigned:
                     self._dropped(peer, slices)
                 case protocol.Result() | protocol.Failed() if parcel and peer.hello.role == "work":
                     self._returned(peer, parcel)
@@ -173,11 +180,11 @@ class Selector:
         self._act(self._ledger.deliver())
 
     def _act(self, actions: list[Action[Peer]]) -> bool:
-        """Whether they include an outcome, which the caller then enters in the books."""
+        """Whether they include an outcome, which the caller then enters in the accounting."""
         acknowledged = defaultdict(list)
         for action in actions:
             if isinstance(action, Deliver):
-                self.books.totals.slices["redelivered"] += action.again
+                self.accounting.totals.slices["redelivered"] += action.again
                 host = None if is_loopback(action.producer.host) else action.producer.host
                 port = action.producer.hello.data_port
                 self.hub.send(
@@ -193,22 +200,22 @@ class Selector:
         for number, collisions in slices.items():
             self._lanes.advance(number)
             if self._act(self._ledger.dropped(producer, number)):
-                self.books.dropped(number, collisions)
+                self.accounting.dropped(number, collisions)
 
     def _returned(self, worker: Peer, parcel: wire.Parcel) -> None:
         message, frames = parcel
         if isinstance(message, protocol.Result):
             try:
-                checked = self.books.check(message, frames)
+                checked = self.accounting.check(message, frames)
             except wire.BadFrame as error:
                 message = protocol.Failed(number=message.number, reason=str(error))
             else:
                 if self._act(self._ledger.processed(worker, message.number)):
-                    self.books.processed(checked)
+                    self.accounting.processed(checked)
         if isinstance(message, protocol.Failed):
             log.warning("slice %d failed on %s: %s", message.number, worker, message.reason.strip().rpartition("\n")[2])
             if self._act(self._ledger.failed(worker, message.number)):
-                self.books.quarantined(message.number, message.reason, frames)
+                self.accounting.quarantined(message.number, message.reason, frames)
 
     def _joined(self, peer: Peer) -> None:
         log.info("%s joined", peer)
@@ -224,7 +231,7 @@ class Selector:
     def _left(self, peer: Peer, died: bool) -> None:
         log.log(logging.WARNING if died else logging.INFO, "%s %s", peer, "was lost" if died else "left")
         if peer.hello.role == "work":
-            self.books.totals.workers_lost += died
+            self.accounting.totals.workers_lost += died
             self._ledger.worker_left(peer, died)
         else:
             self._lanes.leave(peer)
@@ -232,9 +239,9 @@ class Selector:
             self._start_lanes()
 
     def _start_lanes(self) -> None:
-        changed, course = self._lanes.seat(self._ledger.reached), self._course
+        changed, options = self._lanes.assign(self._ledger.reached), self._options
         if not self.started:
-            all_there = self.hub.count("work") >= course.workers and self._lanes.count == course.producers
+            all_there = self.hub.count("work") >= options.workers and self._lanes.count == options.producers
             if not (self.draining or all_there or (self._lanes.count and time.monotonic() > self._start_by)):
                 return
             self._started_at, changed = time.monotonic(), True
@@ -244,13 +251,13 @@ class Selector:
 
     def _send_lanes(self) -> None:
         unheld, lanes = self._ledger.unheld, self._lanes.count
-        for producer, lane in self._lanes.seated.items():
+        for producer, lane in self._lanes.assigned.items():
             start = protocol.Start(
                 lane=lane,
                 lanes=lanes,
                 unresolved=[number for number in unheld if number % lanes == lane],
                 reached=self._ledger.reached,
-                collisions=self.books.count_offered(),
+                collisions=self.accounting.count_offered(),
                 origin=self._origin,
                 clock_s=self.clock_s,
                 limit=self._limit(producer),
@@ -261,69 +268,69 @@ class Selector:
         return self._lanes.limit(peer, self._ledger.end) if self.started else 0
 
     def _decide_end(self, stops: StopRequests) -> None:
-        course, ending = self._course, self._ledger.end == self._ledger.reached
+        options, ending = self._options, self._ledger.end == self._ledger.reached
         # A beam does not wait. Any other source makes up for the time in which a role was away
-        streamed_s = self._elapsed_s - (0.0 if course.drops else self._outage_s)
+        streamed_s = self._elapsed_s - (0.0 if options.drops else self._outage_s)
         if stops.count and not self.draining:
             clock_s = self.clock_s
-            while course.drops and self.started and not self._producers_heard() and self._write_off(clock_s):
+            while options.drops and self.started and not self._producers_heard() and self._write_off(clock_s):
                 pass
-            self.draining, self.books.interrupted, self._stalled_s = True, not ending, 0.0
-        elif ending or not self.started or streamed_s < (course.duration_s or math.inf) or self._may_catch_up():
+            self.draining, self.accounting.interrupted, self._stalled_s = True, not ending, 0.0
+        elif ending or not self.started or streamed_s < (options.duration_s or math.inf) or self._may_catch_up():
             return
         self._ledger.stop()
         self._pulse()
 
     def _may_catch_up(self) -> bool:
         """When the duration is over: whether the stream goes on to the schedule's end. If not, the rest is counted."""
-        schedule, ledger, clock_s = self._course.schedule, self._ledger, self.clock_s
+        schedule, ledger, clock_s = self._options.schedule, self._ledger, self.clock_s
         if schedule is None:
             return False
-        offered, made_ahead = self.books.count_offered(), 2 * self._lanes.count
-        in_hand = made_ahead * self.books.slices.collisions(ledger.reached)
+        offered, made_ahead = self.accounting.count_offered(), 2 * self._lanes.count
+        in_hand = made_ahead * self.accounting.slices.collisions(ledger.reached)
         if ledger.reached + made_ahead >= (ledger.end or math.inf) or schedule.is_in_reach(offered, clock_s, in_hand):
             return schedule.events is not None
-        if self._course.drops:
+        if self._options.drops:
             self._writing_off = self._write_off(clock_s)
             return self._writing_off or schedule.events is not None
-        self.books.hold_back(schedule.backlog(offered, clock_s))
+        self.accounting.hold_back(schedule.backlog(offered, clock_s))
         return False
 
     def _write_off(self, clock_s: float) -> bool:
         """Drops a stretch of what is due by then and held by no producer. Whether there was any."""
-        assert self._course.schedule is not None
-        if not self.books.write_off(self._course.schedule.due(clock_s)):
+        assert self._options.schedule is not None
+        if not self.accounting.write_off(self._options.schedule.due(clock_s)):
             return False
-        self.books.totals.note_peak("elapsed_s", min(self._elapsed_s, self._course.duration_s or math.inf))
+        self.accounting.totals.note_peak("elapsed_s", min(self._elapsed_s, self._options.duration_s or math.inf))
         self._lanes.skip_to(self._ledger.reached)
         self._send_lanes()
         return True
 
     def _producers_heard(self) -> bool:
-        return bool(self._lanes.seated) and all(map(self.hub.heard, self._lanes.seated))
+        return bool(self._lanes.assigned) and all(map(self.hub.heard, self._lanes.assigned))
 
     def _note_outage(self) -> None:
         before, self._last_beat = self._last_beat, (self.clock_s, time.thread_time())
         passed_s, working_s = (now - then for now, then in zip(self._last_beat, before, strict=True))
         workers = (peer for peer in self.hub.peers.values() if peer.hello.role == "work")
-        paused = passed_s - working_s > self._course.delivery.silence / 3
+        paused = passed_s - working_s > self._options.delivery.silence / 3
         if paused or not self._producers_heard() or not any(map(self.hub.heard, workers)):
             self._outage_s += passed_s
-            self.books.totals.outage_s += passed_s
+            self.accounting.totals.outage_s += passed_s
 
     def _do_without_producers(self) -> None:
-        course = self._course
+        options = self._options
         self._no_producer_s = self._no_producer_s + self._beat_s if self.started and not self._lanes.count else 0.0
-        if self._no_producer_s < course.delivery.silence * (1 if self.draining else SUCCESSOR_SILENCES):
+        if self._no_producer_s < options.delivery.silence * (1 if self.draining else SUCCESSOR_SILENCES):
             return
-        if course.drops:
+        if options.drops:
             self._write_off(self.clock_s)
-        elif course.duration_s is not None and self._elapsed_s >= course.duration_s and not course.supervised:
+        elif options.duration_s is not None and self._elapsed_s >= options.duration_s and not options.supervised:
             self.abandoned = True
 
-    def _hopeless(self) -> bool:
+    def _drain_is_stuck(self) -> bool:
         """A drain waits for a slow slice, but not for roles that are gone."""
-        delivery = self._course.delivery
+        delivery = self._options.delivery
         if not self.draining or self._stalled_s < 2 * delivery.silence:
             return False
         return not (self._lanes.count and self.hub.count("work") and self._stalled_s < delivery.slice_timeout)
@@ -337,7 +344,7 @@ class Selector:
         self._pulse()
         self._note("select", self._metrics.beat())
         if self.timeline.is_due(self._elapsed_s):
-            self.timeline.add(self._elapsed_s, self.books.durable, self.hub.count("work"))
+            self.timeline.add(self._elapsed_s, self.accounting.durable, self.hub.count("work"))
 
     def _pulse(self) -> None:
         for peer in self.hub.peers.values():
@@ -345,27 +352,27 @@ class Selector:
 
     def _note(self, role: str, beat: protocol.Beat) -> None:
         if self.started:
-            self.books.totals.note_beat(role, beat)
+            self.accounting.totals.note_beat(role, beat)
             self.timeline.note(beat)
 
     def _begin_commit(self) -> None:
         if self._writing is not None:
             return
-        if self.books.has_outcomes:
-            self.books.totals.note_peak("elapsed_s", self._elapsed_s)
+        if self.accounting.has_outcomes:
+            self.accounting.totals.note_peak("elapsed_s", self._elapsed_s)
             self._stalled_s = 0.0
-        page = self.books.turn_page()
-        self._writing = page, self._committer.submit(partial(self._write, page))
+        transaction = self.accounting.take_transaction()
+        self._writing = transaction, self._committer.submit(partial(self._write, transaction))
         self._next_commit = time.monotonic() + COMMIT_GAP_S
 
-    def _write(self, page: Page) -> None:
-        # Not as a decorator, which makes a reference cycle: the page's frames would wait for the garbage collector
+    def _write(self, transaction: Transaction) -> None:
+        # Not as a decorator, which makes a reference cycle: the frames would wait for the garbage collector
         with self._commit_seconds.time():
-            page.write(self._store)
+            transaction.write(self._store)
 
     def _end_commit(self) -> None:
         if self._writing is not None:
-            (page, written), self._writing = self._writing, None
+            (transaction, written), self._writing = self._writing, None
             written.result()
-            self.books.committed(page)
-            self._act(self._ledger.committed(page.numbers))
+            self.accounting.committed(transaction)
+            self._act(self._ledger.committed(transaction.numbers))

@@ -1,17 +1,63 @@
-"""The selector's view of the load's schedule: what has fallen due, whether or not a producer has offered it."""
+"""The selector's view of the schedule: which producer makes which slices, and what has fallen due, offered or not.
+
+Of n lanes, lane i has the slices whose number mod n is i. There are as many lanes as producers, up to the number asked
+for, so the others take over from one that is gone.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+
+from flesim.stream.delivery.hub import Peer
+from flesim.stream.delivery.pacing import Pacing
+
+LEAD = 256
+"""Slices by which a lane may run ahead of the slowest. A run can end only where all lanes have caught up."""
+NO_LIMIT = 2**62
+
+
+class ProducerLanes:
+    def __init__(self, most: int) -> None:
+        self.assigned: dict[Peer, int] = {}
+        self._most = most
+        self._producers: list[Peer] = []
+        self._progress: list[int] = []
+
+    @property
+    def count(self) -> int:
+        return len(self.assigned)
+
+    def join(self, producer: Peer) -> None:
+        self._producers.append(producer)
+
+    def leave(self, producer: Peer) -> None:
+        self._producers.remove(producer)
+
+    def assign(self, reached: int) -> bool:
+        """Whether the lanes were assigned anew. They keep their former order, so that a restart remakes few slices."""
+        producers = self._producers[: self._most]
+        if self.assigned.keys() == set(producers):
+            return False
+        producers.sort(key=lambda peer: self.assigned.get(peer, peer.hello.lane or 0))
+        self.assigned = {producer: lane for lane, producer in enumerate(producers)}
+        self.skip_to(reached)
+        return True
+
+    def skip_to(self, reached: int) -> None:
+        self._progress = [reached] * self.count
+
+    def advance(self, number: int) -> None:
+        lane = number % self.count
+        self._progress[lane] = max(self._progress[lane], number)
+
+    def limit(self, peer: Peer, end: int | None) -> int:
+        if peer not in self.assigned:
+            return 0
+        others = (progress for lane, progress in enumerate(self._progress) if lane != self.assigned[peer])
+        return min(min(others, default=NO_LIMIT) + LEAD * self.count, NO_LIMIT if end is None else end)
+
 
 CATCH_UP_S = 1.0
 """When the duration is over, producers may still offer what they need about this long for."""
-
-
-class Pacing(Protocol):
-    def due_s(self, collisions_before: int) -> float | None: ...
-
-    def collisions_by(self, seconds: float) -> float | None: ...
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
-"""A run's course, about a row a second. A long run's rows are merged in pairs, so that it stays small."""
+"""A run's timeline, about a row a second. A long run's rows are merged in pairs, so that it stays small."""
 
 from typing import Any
 
-from consumers.selector.totals import Totals, add_to, latency_bins, latency_quantile, sums
-from stream.delivery.protocol import Beat
+from flesim.consumers.selector.totals import Totals, add_to, latency_bins, latency_quantile, sums
+from flesim.stream.delivery.protocol import Beat
 
 Row = dict[str, Any]
 

@@ -1,18 +1,21 @@
-"""Everything that a run has counted. Totals of partitions add up to the farm's."""
+"""Everything that a run has counted, also as the selector's metrics. Totals of partitions add up to the farm's."""
 
 import copy
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import msgpack
 import numpy as np
+from prometheus_client.core import Metric
 
-from stream.data.outcome import Counts, Tally
-from stream.delivery.counts import Layout, Vector
-from stream.delivery.protocol import Beat
+from flesim.stream.data.outcome import Counts, Tally, TallyLayout, TallyVector
+from flesim.stream.delivery.ledger import FATES
+from flesim.stream.delivery.metrics import Metrics, family
+from flesim.stream.delivery.protocol import Beat
 
 Sums = defaultdict[Any, Any]
 
@@ -46,7 +49,7 @@ def latency_quantile(bins: Mapping[int, int], share: float) -> float | None:
     return None
 
 
-class Part(NamedTuple):
+class RatePeriod(NamedTuple):
     """A stretch of a run at one rate. A run has several if it was resumed at another."""
 
     requested_hz: float | None
@@ -56,8 +59,8 @@ class Part(NamedTuple):
 
 @dataclass
 class Totals:
-    tallies: Vector
-    distinct: Vector | None = None
+    tallies: TallyVector
+    distinct: TallyVector | None = None
     """Under replay, the tallies of each slice of the pool, taken once."""
     digest: int = 0
     collisions: Sums = field(default_factory=sums)
@@ -76,13 +79,13 @@ class Totals:
     """`latency_s`, `buffer_bytes` and `elapsed_s`, the stream's clock at its latest outcome."""
     outage_s: float = 0.0
     """Time in which the run lacked a producer or a worker, or its selector was paused."""
-    parts: list[Part] = field(default_factory=list)
+    parts: list[RatePeriod] = field(default_factory=list)
 
     def counts(self, tallies: Sequence[Tally]) -> Counts:
-        return Layout(tallies).unpack(self.tallies)
+        return TallyLayout(tallies).unpack(self.tallies)
 
     def distinct_counts(self, tallies: Sequence[Tally]) -> Counts:
-        return Layout(tallies).unpack(self._distinct)
+        return TallyLayout(tallies).unpack(self._distinct)
 
     def note_peak(self, name: str, value: float) -> None:
         self.peaks[name] = max(self.peaks[name], value)
@@ -98,14 +101,14 @@ class Totals:
     def begin_part(self, requested_hz: float | None) -> None:
         self.parts = [part for part in self.parts if part.elapsed_s]
         if not self.parts or self.parts[-1].requested_hz != requested_hz:
-            self.parts.append(Part(requested_hz))
+            self.parts.append(RatePeriod(requested_hz))
 
     def update_part(self) -> None:
         """The last part has all that the others have not."""
         *earlier, last = self.parts
         elapsed_s = self.peaks["elapsed_s"] - sum(part.elapsed_s for part in earlier)
         processed = self.collisions["processed"] - sum(part.processed for part in earlier)
-        self.parts[-1] = Part(last.requested_hz, elapsed_s if elapsed_s > SHORTEST_S else 0.0, processed)
+        self.parts[-1] = RatePeriod(last.requested_hz, elapsed_s if elapsed_s > SHORTEST_S else 0.0, processed)
 
     def copy(self) -> Self:
         return type(self)(**{name: copy.copy(value) for name, value in vars(self).items()})
@@ -127,16 +130,16 @@ class Totals:
         return total
 
     @property
-    def _distinct(self) -> Vector:
+    def _distinct(self) -> TallyVector:
         return self.tallies if self.distinct is None else self.distinct
 
 
-def _side_by_side(*partitions: Sequence[Part]) -> list[Part]:
-    merged: dict[tuple[int, float | None], Part] = {}
+def _side_by_side(*partitions: Sequence[RatePeriod]) -> list[RatePeriod]:
+    merged: dict[tuple[int, float | None], RatePeriod] = {}
     for parts in partitions:
         for place, (rate, elapsed_s, processed) in enumerate(parts):
-            so_far = merged.get((place, rate), Part(rate))
-            merged[place, rate] = Part(rate, max(so_far.elapsed_s, elapsed_s), so_far.processed + processed)
+            so_far = merged.get((place, rate), RatePeriod(rate))
+            merged[place, rate] = RatePeriod(rate, max(so_far.elapsed_s, elapsed_s), so_far.processed + processed)
     return [merged[key] for key in sorted(merged, key=lambda key: key[0])]
 
 
@@ -150,7 +153,38 @@ def unpack(packed: bytes) -> Totals:
         if isinstance(value, bytes):
             return np.frombuffer(value, "<i8").copy()
         if isinstance(value, list):
-            return [Part(*part) for part in value]
+            return [RatePeriod(*part) for part in value]
         return sums(value) if isinstance(value, dict) else value
 
     return Totals(**{name: restored(value) for name, value in msgpack.unpackb(packed, strict_map_key=False).items()})
+
+
+BYTE_KINDS = ("offered", "kept", "wire", "stored")
+
+
+def export_totals(metrics: Metrics, layout: TallyLayout, read: Callable[[], Totals]) -> None:
+    metrics.collector(lambda: _families(read().copy(), layout))
+
+
+def _families(totals: Totals, layout: TallyLayout) -> Iterator[Metric]:
+    for name, help, value in (
+        ("collisions_offered", "Collisions in all slices offered.", totals.collisions["offered"]),
+        ("collisions_distinct", "Collisions processed, a replayed one counted once.", totals.collisions["distinct"]),
+        ("slices_offered", "Slices offered.", totals.slices["offered"]),
+        ("slices_redelivered", "Deliveries of a slice after its first.", totals.slices["redelivered"]),
+        ("events_built", "Events built.", totals.events["built"]),
+        ("events_kept", "Events that a line kept.", totals.events["kept"]),
+        ("workers_lost", "Workers that were taken for dead.", totals.workers_lost),
+    ):
+        yield family(name, help, [], [((), value)])
+    for name, help, label, keys, values in (
+        ("collisions", "Collisions, by their slice's outcome.", "outcome", FATES, totals.collisions),
+        ("slices", "Slices, by outcome.", "outcome", FATES, totals.slices),
+        ("data_bytes", "Bytes of the processed slices.", "kind", BYTE_KINDS, totals.bytes),
+    ):
+        yield family(name, help, [label], (((key,), values[key]) for key in keys))
+    counts, distinct = totals.counts(layout.tallies), totals.distinct_counts(layout.tallies)
+    for tally in layout.tallies:
+        worth = ((distinct if tally.once else counts)[tally.name] * tally.unit).ravel().tolist()
+        cells = zip(itertools.product(*tally.labels.values()), worth, strict=True)
+        yield family(tally.name, tally.help, list(tally.labels), cells)

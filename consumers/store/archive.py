@@ -9,12 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from consumers.store import index, layout
-from consumers.store.checksums import Checksums
-from consumers.store.index import Deleted, Files, KeptFile
-from consumers.store.partition import decode_log
-from stream.data.tables.output import new_file
-from stream.data.tables.parquet import quick_options
+from flesim.consumers.store import index, layout
+from flesim.consumers.store.index import Deleted, Files, KeptFile
+from flesim.consumers.store.layout import Checksums
+from flesim.consumers.store.partition import decode_log
+from flesim.stream.io.files import new_file
+from flesim.stream.io.parquet import quick_options
 
 MOST_WAITING = 4
 """Beyond so many closed segments, commits wait. That bounds the log on disk, and the time that a run takes to end."""

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from consumers.store import layout
-from consumers.store.checksums import Checksums
-from consumers.store.layout import Damaged
+from flesim.consumers.store import layout
+from flesim.consumers.store.layout import Checksums, Damaged
 
 MARKER_ATTEMPTS, MARKER_PAUSE_S = 3, 0.01
 """The selector overwrites the marker in place, so a reader may catch half of a write."""

@@ -1,14 +1,14 @@
 """The index: a small file for each segment that has become Parquet, and one for all that store.keep has deleted."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgpack
 
-from consumers.store import layout
-from consumers.store.checksums import Checksums
+from flesim.consumers.store import layout
+from flesim.consumers.store.layout import Checksums
+from flesim.stream.io.files import replace_file
 
 Rows = Mapping[str, int]
 """By table."""
@@ -76,11 +76,6 @@ def _read(checksums: Checksums, path: Path) -> Any:
 
 
 def _write(checksums: Checksums, path: Path, record: Any) -> None:
-    draft = path.with_name(".partial")
     path.parent.mkdir(exist_ok=True)
-    with draft.open("wb") as file:
-        file.write(checksums.with_trailer(path, msgpack.packb(record)))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    replace_file(path, checksums.with_trailer(path, msgpack.packb(record)), durable=True)
     layout.sync_folder(path.parent)

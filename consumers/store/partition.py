@@ -16,12 +16,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from consumers.store import checkpoint, index, layout
-from consumers.store.checkpoint import START, Position
-from consumers.store.checksums import Checksums, Content
-from consumers.store.index import Deleted, Files, KeptFile, Rows
-from consumers.store.layout import Damaged
-from stream.delivery.wire import BadFrame, read_batch
+from flesim.consumers.store import checkpoint, index, layout
+from flesim.consumers.store.checkpoint import START, Position
+from flesim.consumers.store.index import Deleted, Files, KeptFile, Rows
+from flesim.consumers.store.layout import Checksums, Content, Damaged
+from flesim.stream.delivery.wire import BadFrame, read_batch
 
 
 class Segment(NamedTuple):

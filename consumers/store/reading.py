@@ -1,19 +1,21 @@
 """Reads what a run or a farm has committed, live, killed or finished: all of it, or an error that names the file."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any, Final, TypedDict, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from consumers.store import layout
-from consumers.store.index import summed
-from consumers.store.partition import Partition, Segment
-from consumers.store.version_1 import PartitionV1
-from stream.data.errors import BadInput
+from flesim.consumers.store import layout
+from flesim.consumers.store.index import summed
+from flesim.consumers.store.layout import Checksums, Damaged
+from flesim.consumers.store.partition import Partition, Segment
+from flesim.consumers.store.version_1 import PartitionV1
+from flesim.stream.errors import BadInput
 
 LONG_RUN_ROWS = 1000
 
@@ -84,3 +86,73 @@ def _warn_of_deleted(run_dir: str | Path, partitions: Sequence[Partition], table
         gone = summed(partition.deleted.rows for partition in partitions).get(table)
         deleted = "the oldest" if gone is None else f"the oldest {gone:,}"
         warnings.warn(f"store.keep has deleted {deleted} {table} of {run_dir}: {left:,} are left", stacklevel=4)
+
+
+DAMAGED: Final = "damaged"
+State = TypeVar("State", bound=Mapping[str, Any])
+
+
+class Contents(TypedDict):
+    """The key `store` of a summary."""
+
+    rows: dict[str, int]
+    """What is left, by table."""
+    bytes: int
+    """What that takes on disk."""
+    deleted_rows: dict[str, int]
+    segments: int
+    """Closed since the run began, the deleted ones included."""
+    deleted_segments: int
+
+
+def concluded(folder: Path, files: Mapping[str, bytes]) -> tuple[dict[str, str], Contents]:
+    """What a run adds to its summary as it ends: the checksums of the given files, and the contents.
+
+    Of the kept files it checks only names and sizes, so that a large run ends as soon as a small one.
+    """
+    checksums = Checksums(folder)
+    own = {name: f"{checksums.of(folder / name, content):016x}" for name, content in files.items()}
+    return own, _contents(open_partition(folder, read_ledger=False), checksums=False)
+
+
+def verified(folder: Path, state: dict[str, Any], checksums: bool = True) -> dict[str, Any]:
+    """A run's summary or status, with `store` as the folder is now. Raises Damaged if any of it is not whole."""
+    verify_concluding_files(folder, state)
+    return state | {"store": _contents(open_partition(folder), checksums)}
+
+
+def audited(folder: Path, state: State, checksums: bool = True) -> State:
+    """As `verified`, but damage becomes the status and the error. The counts still say what the run did."""
+    try:
+        return cast(State, verified(folder, dict(state), checksums))
+    except Damaged as damage:
+        counts = {key: value for key, value in state.items() if key != "store"}
+        return cast(State, counts | {"status" if "status" in state else "state": DAMAGED, "error": str(damage)})
+
+
+def verify_concluding_files(folder: Path, summary: Mapping[str, Any]) -> None:
+    for name, checksum in summary.get("checksums", {}).items():
+        Checksums(folder).verify(folder / name, layout.read_file(folder / name), int(checksum, 16))
+
+
+def together(parts: Sequence[Contents]) -> Contents:
+    return {
+        "rows": summed(part["rows"] for part in parts),
+        "bytes": sum(part["bytes"] for part in parts),
+        "deleted_rows": summed(part["deleted_rows"] for part in parts),
+        "segments": sum(part["segments"] for part in parts),
+        "deleted_segments": sum(part["deleted_segments"] for part in parts),
+    }
+
+
+def _contents(partition: Partition, checksums: bool) -> Contents:
+    segments, deleted = segments_left(partition, None, checksums), partition.deleted
+    if partition.faults:
+        raise partition.faults[0]
+    return {
+        "rows": summed([dict.fromkeys(deleted.rows, 0), *(segment.rows for segment in segments)]),
+        "bytes": sum(segment.size for segment in segments),
+        "deleted_rows": dict(deleted.rows),
+        "segments": partition.position.segment,
+        "deleted_segments": deleted.segments,
+    }

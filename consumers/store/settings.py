@@ -2,7 +2,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from stream.data.settings import Bytes, Section
+from flesim.stream.settings import Bytes, Section
 
 
 class StoreSettings(Section):

@@ -14,12 +14,11 @@ import msgpack
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from consumers.store import checkpoint, index, layout
-from consumers.store.checkpoint import START, Position
-from consumers.store.checksums import Content
-from consumers.store.index import Deleted, Files, KeptFile
-from consumers.store.layout import Damaged
-from consumers.store.partition import Partition, Segment
+from flesim.consumers.store import checkpoint, index, layout
+from flesim.consumers.store.checkpoint import START, Position
+from flesim.consumers.store.index import Deleted, Files, KeptFile
+from flesim.consumers.store.layout import Content, Damaged
+from flesim.consumers.store.partition import Partition, Segment
 
 EVENT_BYTES = 24
 CANDIDATE_BYTES, TRACK_BYTES = {"cbm": 124, "gluex": 41}, {"cbm": 96, "gluex": 168}

@@ -15,15 +15,14 @@ from pathlib import Path
 
 import msgpack
 
-from consumers.store import checkpoint, layout
-from consumers.store.archive import Archive
-from consumers.store.checkpoint import START, Position
-from consumers.store.checksums import Checksums, trailer
-from consumers.store.layout import Damaged
-from consumers.store.partition import Partition
-from consumers.store.settings import StoreSettings
-from stream.data.errors import BadInput, FlesimError
-from stream.delivery.wire import Frame
+from flesim.consumers.store import checkpoint, layout
+from flesim.consumers.store.archive import Archive
+from flesim.consumers.store.checkpoint import START, Position
+from flesim.consumers.store.layout import Checksums, Damaged, trailer
+from flesim.consumers.store.partition import Partition
+from flesim.consumers.store.settings import StoreSettings
+from flesim.stream.delivery.wire import Frame
+from flesim.stream.errors import BadInput, FlesimError
 
 SCHEMA = """
 pragma locking_mode = exclusive;  -- a network file system has no shared memory for the WAL's index

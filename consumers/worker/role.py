@@ -1,17 +1,80 @@
-"""The worker's loop. It does its messaging between slices, while ZeroMQ's own thread brings in the next ones."""
+"""The worker: it fetches and answers between slices, while ZeroMQ's own thread brings in the next ones."""
 
 import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from typing import Any
 
-from consumers.worker.alone import reply_alone
-from consumers.worker.bench import Bench
-from consumers.worker.fetching import Fetcher
-from stream.delivery import protocol
-from stream.delivery.link import Link
-from stream.delivery.wire import Parcel
+import zmq
+
+from flesim.consumers.worker.executor import SliceExecutor, reply_alone
+from flesim.stream.delivery import inbox, protocol, wire
+from flesim.stream.delivery.link import Link
+from flesim.stream.delivery.sockets import Socket, received, send
+from flesim.stream.delivery.wire import Parcel
+
+IDLE_S = 60.0
+"""A connection that is unused for so long is closed: its producer may be gone for good."""
+
+
+class Fetcher:
+    def __init__(self, link: Link) -> None:
+        self._link, self._inbox = link, inbox.Inbox()
+        self._sockets: dict[str, tuple[Socket, float]] = {}
+        self._asked: dict[int, tuple[protocol.Assign, float]] = {}
+        self._patience_s = link.settings.silence
+
+    def fetch(self, assign: protocol.Assign) -> None:
+        link, now = self._link, time.monotonic()
+        if link.run is None or link.contact is None:
+            return
+        endpoint = f"tcp://{assign.host or link.contact.host}:{assign.port}"
+        if endpoint in self._sockets:
+            socket = self._sockets[endpoint][0]
+        else:
+            self._close([stale for stale, (_, used) in self._sockets.items() if now - used > IDLE_S + self._patience_s])
+            socket = link.sockets.dealer()
+            socket.connect(endpoint)
+            link.poller.register(socket, zmq.POLLIN)
+        self._sockets[endpoint], self._asked[assign.number] = (socket, now), (assign, now)
+        slot = self._inbox.lend() if link.settings.shared_memory and inbox.AVAILABLE else None
+        send(socket, [wire.encode(protocol.Fetch(run=link.run, number=assign.number, slot=slot))])
+
+    def arrivals(self, readable: Container[Any]) -> Iterator[tuple[protocol.Assign, wire.Parcel]]:
+        for socket, _ in self._sockets.values():
+            for header, *frames in received(socket) if socket in readable else ():
+                with suppress(wire.BadFrame):
+                    message = wire.decode(header)
+                    if isinstance(message, protocol.Placed) and frames:
+                        placed = self._inbox.collect(message.slot, message.sizes)
+                        message, frames = wire.decode(frames[0]), [*placed, *frames[1:]]
+                    if isinstance(message, protocol.Slice) and message.number in self._asked:
+                        assign, asked = self._asked.pop(message.number)
+                        if time.monotonic() - asked < self._link.settings.silence / 2:
+                            self._patience_s = self._link.settings.silence
+                        yield assign, wire.Parcel(message, frames)
+
+    def overdue(self) -> bool:
+        """Each time in a row doubles the patience, so that a slow link gets its slices through in the end."""
+        if not self._asked or time.monotonic() - next(iter(self._asked.values()))[1] < self._patience_s:
+            return False
+        self._patience_s = min(2 * self._patience_s, self._link.settings.slice_timeout)
+        return True
+
+    def forget(self) -> None:
+        self._asked.clear()
+        self._inbox.abandon()
+        self._close(list(self._sockets))
+
+    def _close(self, endpoints: list[str]) -> None:
+        for endpoint in endpoints:
+            socket, _ = self._sockets.pop(endpoint)
+            self._link.poller.unregister(socket)
+            socket.close()
+
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +83,10 @@ BATCHES_AT_ONCE = 3
 
 
 class Worker:
-    def __init__(self, link: Link, hello: protocol.Hello, make_bench: Callable[[], Bench]) -> None:
-        """`make_bench` must be one that pickle can hand to a child process."""
-        self._link, self._hello, self._make_bench = link, hello, make_bench
-        self._bench = make_bench()
+    def __init__(self, link: Link, hello: protocol.Hello, make_executor: Callable[[], SliceExecutor]) -> None:
+        """`make_executor` must be one that pickle can hand to a child process."""
+        self._link, self._hello, self._make_executor = link, hello, make_executor
+        self._executor = make_executor()
         self._batch = max(1, hello.credits // BATCHES_AT_ONCE)
         self._fetcher = Fetcher(link)
         self._waiting: deque[Parcel] = deque()
@@ -34,7 +97,7 @@ class Worker:
             "worker_collisions", "Collisions that this worker has processed.", lambda: self._collisions
         )
         seconds = link.metrics.histogram("stage_seconds", "CPU time for one slice.", ["stage"])
-        self._stage_seconds = {stage: seconds.labels(stage) for stage in self._bench.stages}
+        self._stage_seconds = {stage: seconds.labels(stage) for stage in self._executor.stages}
 
     def run(self) -> None:
         link = self._link
@@ -70,10 +133,10 @@ class Worker:
         if self._waiting:
             parcels = [self._waiting.popleft() for _ in range(min(self._batch, len(self._waiting)))]
             with link.busy(timeout_s * len(parcels)):
-                replies = self._bench.replies(parcels)
+                replies = self._executor.replies(parcels)
         else:
             with link.busy(math.inf):
-                replies = [reply_alone(self._make_bench, self._suspects.popleft(), timeout_s)]
+                replies = [reply_alone(self._make_executor, self._suspects.popleft(), timeout_s)]
         for message, frames in replies:
             link.send(message, *frames)
             if isinstance(message, protocol.Result):

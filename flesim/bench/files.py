@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 import flesim
-from flesim.bench.rig import Figure, Rig, command_s, seconds
-from producers.generators.file import GeneratorFile
-from producers.generators.settings import GeneratorSettings
+from flesim.bench.harness import Figure, Workload, command_s, seconds
+from flesim.producers.generators.file import GeneratorFile
+from flesim.producers.generators.settings import GeneratorSettings
 
 SMALL, USUAL, LARGE = 20, 5_000, 50_000
 
@@ -31,24 +31,24 @@ def _write_oscar(path: Path, collisions: int, seed: int) -> int:
     return collisions * particles
 
 
-def tables(rig: Rig) -> Iterator[Figure]:
-    tracks = flesim.read_tracks(rig.tracks_file(rig.sized(USUAL)))
+def tables(workload: Workload) -> Iterator[Figure]:
+    tracks = flesim.read_tracks(workload.tracks_file(workload.sized(USUAL)))
     for suffix in (".parquet", ".csv", ".root"):
-        path, start = rig.new_path(suffix), time.process_time()
+        path, start = workload.new_path(suffix), time.process_time()
         flesim.write_table(tracks, path)
         yield Figure(f"writing {suffix}", len(tracks) / (time.process_time() - start) / 1e6, "M tracks per CPU s")
         yield Figure(
             f"reading {suffix}", len(tracks) / seconds(partial(flesim.read_tracks, path), 3) / 1e6, "M tracks per CPU s"
         )
-    path, collisions = rig.new_path(".oscar"), rig.sized(1_000)
-    particles = _write_oscar(path, collisions, rig.seed)
+    path, collisions = workload.new_path(".oscar"), workload.sized(1_000)
+    particles = _write_oscar(path, collisions, workload.seed)
     spent = seconds(lambda: GeneratorFile(path, GeneratorSettings(frame="lab")).read(0, collisions), 3)
     yield Figure("reading OSCAR2013", particles / spent / 1e6, "M particles per CPU s")
 
 
-def python(rig: Rig) -> Iterator[Figure]:
-    for collisions in (SMALL, rig.sized(USUAL), rig.sized(LARGE)):
-        tracks = flesim.read_tracks(rig.tracks_file(collisions))
+def python(workload: Workload) -> Iterator[Figure]:
+    for collisions in (SMALL, workload.sized(USUAL), workload.sized(LARGE)):
+        tracks = flesim.read_tracks(workload.tracks_file(collisions))
         for model in (None, "default"):
             spent = seconds(partial(flesim.find_lambdas, tracks, model=model), 3)
             yield Figure(
@@ -56,24 +56,24 @@ def python(rig: Rig) -> Iterator[Figure]:
             )
 
 
-def commands(rig: Rig) -> Iterator[Figure]:
+def commands(workload: Workload) -> Iterator[Figure]:
     """Wall-clock time, start-up included, with the kernels compiled."""
     yield Figure("--help", statistics.median(command_s("--help") for _ in range(5)), "s", most=0.3)
-    command_s("find", rig.tracks_file(SMALL), "--out", rig.new_path(".parquet"))
-    for collisions in (SMALL, rig.sized(USUAL), rig.sized(LARGE)):
-        tracks = rig.new_path(".parquet")
-        spent = command_s("simulate", "--events", collisions, "--seed", rig.seed, "--out", tracks)
+    command_s("find", workload.tracks_file(SMALL), "--out", workload.new_path(".parquet"))
+    for collisions in (SMALL, workload.sized(USUAL), workload.sized(LARGE)):
+        tracks = workload.new_path(".parquet")
+        spent = command_s("simulate", "--events", collisions, "--seed", workload.seed, "--out", tracks)
         yield Figure(f"simulate, {collisions:,} collisions", spent, "s")
         yield Figure(
-            f"find, {collisions:,} collisions", command_s("find", tracks, "--out", rig.new_path(".parquet")), "s"
+            f"find, {collisions:,} collisions", command_s("find", tracks, "--out", workload.new_path(".parquet")), "s"
         )
-    run = rig.new_path()
+    run = workload.new_path()
     yield Figure("run, one slice, to its report", command_s("run", "--events", 100, "--out", run), "s")
-    yield Figure("report", command_s("report", run, "--out", rig.new_path()), "s")
-    collisions = rig.sized(20_000)
+    yield Figure("report", command_s("report", run, "--out", workload.new_path()), "s")
+    collisions = workload.sized(20_000)
     yield Figure(
-        f"scan, {collisions:,} collisions", command_s("scan", "--events", collisions, "--out", rig.new_path()), "s"
+        f"scan, {collisions:,} collisions", command_s("scan", "--events", collisions, "--out", workload.new_path()), "s"
     )
     if importlib.util.find_spec("torch"):
-        spent = command_s("train", "--events", rig.sized(USUAL), "--out", rig.new_path(".zip"))
-        yield Figure(f"train, {rig.sized(USUAL):,} collisions", spent, "s")
+        spent = command_s("train", "--events", workload.sized(USUAL), "--out", workload.new_path(".zip"))
+        yield Figure(f"train, {workload.sized(USUAL):,} collisions", spent, "s")

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from consumers.cbm.chain import Chain
-from consumers.cbm.gpu_chain import GpuChain
-from consumers.cbm.kept import TRACK_BYTES
-from consumers.cbm.reconstruction.events import events_of
-from flesim.bench.rig import Figure, Rig, collisions_in, seconds
+from flesim.bench.harness import Figure, Workload, collisions_in, seconds
 from flesim.bench.streams import most_workers, staffing, trial
+from flesim.consumers.cbm.chain import Chain
+from flesim.consumers.cbm.events import events_of
+from flesim.consumers.cbm.gpu_chain import GpuChain
+from flesim.consumers.cbm.kept import TRACK_BYTES
 from flesim.experiments.cbm import Cbm
-from stream.data.candidates import Candidates
-from stream.threads import usable_cores
+from flesim.stream.data.candidates import Candidates
+from flesim.stream.data.tracks import TrackEvents
+from flesim.stream.threads import usable_cores
 
 if TYPE_CHECKING:
-    from consumers.cbm.staging import Piece, Staged
+    from flesim.consumers.cbm.gpu_staging import Staged
 
 POOL = 60_000
 LONG_SLICES = "simulation.slice_length=0.5ms"
@@ -30,13 +31,13 @@ LONG_SLICES = "simulation.slice_length=0.5ms"
 wall_s = partial(seconds, clock=time.perf_counter)
 
 
-def _pieces(rig: Rig, collisions: int, *overrides: str) -> tuple[list["Piece"], int]:
-    slices, settings = rig.slices("minbias", collisions, *overrides), rig.settings("minbias").finder
-    return [(each.data["tracks"], events_of(each, settings)) for each in slices], collisions_in(slices)
+def _pieces(workload: Workload, collisions: int, *overrides: str) -> tuple[list[TrackEvents], int]:
+    slices, settings = workload.slices("minbias", collisions, *overrides), workload.settings("minbias").finder
+    return [TrackEvents(each.data["tracks"], events_of(each, settings)) for each in slices], collisions_in(slices)
 
 
-def _gpu_chain(rig: Rig, preset: str) -> GpuChain:
-    chain = Cbm(rig.settings(preset, "device=cuda")).chain()
+def _gpu_chain(workload: Workload, preset: str) -> GpuChain:
+    chain = Cbm(workload.settings(preset, "device=cuda")).chain()
     assert isinstance(chain, GpuChain)
     return chain
 
@@ -46,10 +47,10 @@ def _identities(candidates: Candidates, only: str | None = None) -> set[tuple[in
     return set(zip(*(candidates[name][rows].tolist() for name in candidates if name.startswith("track_")), strict=True))
 
 
-def agreement(rig: Rig) -> Iterator[Figure]:
+def agreement(workload: Workload) -> Iterator[Figure]:
     """With every channel of the `fles` menu."""
-    pieces, _ = _pieces(rig, POOL)
-    on_cpu, chain = Cbm(rig.settings("fles")).chain(), _gpu_chain(rig, "fles")
+    pieces, _ = _pieces(workload, POOL)
+    on_cpu, chain = Cbm(workload.settings("fles")).chain(), _gpu_chain(workload, "fles")
     on_card = list(chain.run_many(pieces))
     for name, only in (("candidates", None), ("accepted candidates", "accepted")):
         either = alone = 0
@@ -70,7 +71,7 @@ def agreement(rig: Rig) -> Iterator[Figure]:
     yield Figure("columns whose bits or order change with the batching", changed, "", most=0)
 
 
-def _run_all(chain: Chain, pieces: Sequence["Piece"]) -> None:
+def _run_all(chain: Chain, pieces: Sequence[TrackEvents]) -> None:
     deque(chain.run_many(pieces), maxlen=0)
 
 
@@ -79,17 +80,19 @@ def _accepted(chain: GpuChain, staged: "Staged") -> int:
     return int(chain.run_staged(staged).candidates["lambda"]["accepted"].sum())
 
 
-def _one_core_hz(rig: Rig, barrier: Any) -> float:
-    (pieces, collisions), chain = _pieces(rig, 12_000), Cbm(rig.settings("minbias")).chain()
+def _one_core_hz(workload: Workload, barrier: Any) -> float:
+    (pieces, collisions), chain = _pieces(workload, 12_000), Cbm(workload.settings("minbias")).chain()
     chain.warm_up()
     barrier.wait()
     return collisions / wall_s(partial(_run_all, chain, pieces), 9)
 
 
-def _all_cores_hz(rig: Rig) -> float:
+def _all_cores_hz(workload: Workload) -> float:
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(usable_cores(), context) as pool:
-        return sum(pool.map(_one_core_hz, [rig] * usable_cores(), [manager.Barrier(usable_cores())] * usable_cores()))
+        return sum(
+            pool.map(_one_core_hz, [workload] * usable_cores(), [manager.Barrier(usable_cores())] * usable_cores())
+        )
 
 
 def _bus_bytes_per_s() -> float:
@@ -101,10 +104,10 @@ def _bus_bytes_per_s() -> float:
     return int(pinned.nbytes) / wall_s(lambda: (on_card.set(pinned), cupy.cuda.Device().synchronize()))
 
 
-def throughput(rig: Rig) -> Iterator[Figure]:
-    chain, cpu_hz = _gpu_chain(rig, "minbias"), _all_cores_hz(rig)
+def throughput(workload: Workload) -> Iterator[Figure]:
+    chain, cpu_hz = _gpu_chain(workload, "minbias"), _all_cores_hz(workload)
     yield Figure(f"all {usable_cores()} cores", cpu_hz, "Hz")
-    pieces, collisions = _pieces(rig, POOL, LONG_SLICES)
+    pieces, collisions = _pieces(workload, POOL, LONG_SLICES)
     for copies in (1, 10):
         rate = copies * collisions / wall_s(partial(_accepted, chain, chain.stage(pieces * copies)))
         yield Figure(f"data on the card, batches of {copies * collisions:,}", rate, "Hz")
@@ -113,7 +116,7 @@ def throughput(rig: Rig) -> Iterator[Figure]:
     bus = _bus_bytes_per_s()
     limit_hz = bus / (TRACK_BYTES * sum(len(tracks) for tracks, _ in pieces) / collisions)
     yield Figure("the bus, from pinned memory", bus / 1e9, "GB/s", beside=f"a limit of {limit_hz:,.0f} Hz")
-    for name, least, (batch, count) in (("long", 60, (pieces, collisions)), ("usual", None, _pieces(rig, POOL))):
+    for name, least, (batch, count) in (("long", 60, (pieces, collisions)), ("usual", None, _pieces(workload, POOL))):
         rate = 40 * count / wall_s(partial(_run_all, chain, batch * 40), 3)
         share = 100 * rate / limit_hz
         yield Figure(
@@ -121,8 +124,8 @@ def throughput(rig: Rig) -> Iterator[Figure]:
         )
 
 
-def stream(rig: Rig) -> Iterator[Figure]:
+def stream(workload: Workload) -> Iterator[Figure]:
     for device, workers in (("cuda", 1), ("cuda", max(1, most_workers() // 2)), ("cpu", most_workers())):
-        run = trial(rig, "store.mode=none", f"device={device}", *staffing(workers))
+        run = trial(workload, "store.mode=none", f"device={device}", *staffing(workers))
         cost = f"{run.per_collision('cpu_s')['work'] * 1e6:.1f} µs of a worker's CPU time a collision"
         yield Figure(f"{workers} worker(s) on {device}", run.processed_hz, "Hz", beside=cost)

@@ -6,22 +6,22 @@ from functools import partial
 
 import numpy as np
 
-from consumers.cbm.features import Features
-from consumers.cbm.reconstruction.events import events_of
-from consumers.cbm.reconstruction.finder import Finder
-from consumers.inference.model import load_model
-from flesim.bench.rig import Figure, Rig, collisions_in, seconds
+from flesim.bench.harness import Figure, Workload, collisions_in, seconds
 from flesim.config import load_settings
+from flesim.consumers.cbm.decays.finder import Finder
+from flesim.consumers.cbm.events import events_of
+from flesim.consumers.cbm.features import Features
+from flesim.consumers.inference.model import load_model
 from flesim.experiments import experiment_for
 from flesim.experiments.cbm import Cbm
-from flesim.experiments.cbm_chain import IDENTIFIER
+from flesim.experiments.cbm.models import IDENTIFIER
 from flesim.models import model_path
-from stream.data.channels import CHANNELS
-from stream.data.field import Dipole
-from stream.data.outcome import Processor
-from stream.data.timeslice import TimeSlice
-from stream.data.tracks import LONG_SLICE_TRACKS, SLICE_TRACKS
-from stream.delivery.wire import decode_slice, encode_slice
+from flesim.stream.data.channels import CHANNELS
+from flesim.stream.data.field import Dipole
+from flesim.stream.data.outcome import Processor
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.data.tracks import LONG_SLICE_TRACKS, SLICE_TRACKS
+from flesim.stream.delivery.wire import decode_slice, encode_slice
 
 SIZES = {"minbias": 12_000, "central": 3_000}
 """Collisions: some 130 MB of tracks, well beyond the caches."""
@@ -32,17 +32,17 @@ def _each(call: Callable[[TimeSlice], object], slices: list[TimeSlice]) -> None:
         call(time_slice)
 
 
-def simulation(rig: Rig) -> Iterator[Figure]:
+def simulation(workload: Workload) -> Iterator[Figure]:
     for preset, least in (("minbias", 15_000), ("central", None), ("gluex", None)):
-        source = experiment_for(load_settings(preset, [f"seed={rig.seed}"])).source(None)
-        numbers = range(rig.sized(20))
+        source = experiment_for(load_settings(preset, [f"seed={workload.seed}"])).source(None)
+        numbers = range(workload.sized(20))
         made = sum(source.make(number).collisions for number in numbers)
         spent = seconds(lambda: [source.make(number).number for number in numbers], 3)  # noqa: B023
         yield Figure(f"fresh slices, {preset}", made / spent, "per CPU s", least)
 
 
-def wire(rig: Rig) -> Iterator[Figure]:
-    slices = rig.slices("minbias", SIZES["minbias"])
+def wire(workload: Workload) -> Iterator[Figure]:
+    slices = workload.slices("minbias", SIZES["minbias"])
     encoded = [encode_slice(time_slice, 0) for time_slice in slices]
     gigabytes = sum(len(frame) for _, frames in encoded for frame in frames) / 1e9
     block = np.ones(int(gigabytes * 1e9), np.uint8)
@@ -56,27 +56,27 @@ def wire(rig: Rig) -> Iterator[Figure]:
     yield Figure("a minimum-bias collision, with truth", gigabytes * 1e6 / collisions_in(slices), "kB")
 
 
-def _finder_us(rig: Rig, preset: str, cuts: str, channels: tuple[str, ...]) -> float:
-    slices, settings = rig.slices(preset, SIZES[preset]), rig.settings(preset, f"finder.cuts={cuts}").finder
+def _finder_us(workload: Workload, preset: str, cuts: str, channels: tuple[str, ...]) -> float:
+    slices, settings = workload.slices(preset, SIZES[preset]), workload.settings(preset, f"finder.cuts={cuts}").finder
     finder = Finder(settings, Dipole(), channels)
     built = [(time_slice.data["tracks"], events_of(time_slice, settings)) for time_slice in slices]
     return seconds(lambda: [finder.find(*events).skipped for events in built]) / collisions_in(slices) * 1e6
 
 
-def finders(rig: Rig) -> Iterator[Figure]:
+def finders(workload: Workload) -> Iterator[Figure]:
     """In the dipole, with the primary vertices fitted."""
     for preset in SIZES:
         for cuts in ("standard", "relaxed"):
-            yield Figure(f"Λ, {preset}, {cuts} cuts", _finder_us(rig, preset, cuts, ("lambda",)), "µs a collision")
+            yield Figure(f"Λ, {preset}, {cuts} cuts", _finder_us(workload, preset, cuts, ("lambda",)), "µs a collision")
     for name, channels in (("K⁰s", ("kshort",)), ("all seven channels", tuple(CHANNELS))):
         yield Figure(
-            f"{name}, minbias, relaxed cuts", _finder_us(rig, "minbias", "relaxed", channels), "µs a collision"
+            f"{name}, minbias, relaxed cuts", _finder_us(workload, "minbias", "relaxed", channels), "µs a collision"
         )
 
 
-def models(rig: Rig) -> Iterator[Figure]:
-    time_slice, chain = rig.slices("central", SIZES["central"])[0], Cbm(rig.settings("central")).chain()
-    found = chain.run(time_slice.data["tracks"], events_of(time_slice, chain.settings)).candidates["lambda"]
+def models(workload: Workload) -> Iterator[Figure]:
+    time_slice, chain = workload.slices("central", SIZES["central"])[0], Cbm(workload.settings("central")).chain()
+    found = chain.run(time_slice).candidates["lambda"]
     identifier = load_model(model_path(IDENTIFIER))
     features = Features(found | {"p": found["p_pos"], "tof_m2": found["tof_m2_pos"]}, "lambda", identifier)
     for name in ("default", "paper", "bdt", IDENTIFIER):
@@ -92,10 +92,10 @@ def _processing_us(processor: Processor, slices: list[TimeSlice]) -> float:
     return seconds(partial(_each, processor.process, slices)) / collisions_in(slices) * 1e6
 
 
-def worker(rig: Rig) -> Iterator[Figure]:
+def worker(workload: Workload) -> Iterator[Figure]:
     """A slice of a heavy load in, its outcome out: all that a worker does but the sockets."""
-    slices = rig.slices("minbias", SIZES["minbias"], f"slice_tracks={LONG_SLICE_TRACKS}")
-    processor = Cbm(rig.settings("minbias", "store.mode=none")).processor()
+    slices = workload.slices("minbias", SIZES["minbias"], f"slice_tracks={LONG_SLICE_TRACKS}")
+    processor = Cbm(workload.settings("minbias", "store.mode=none")).processor()
     whole = _processing_us(processor, slices)
     passes = [[processor.process(time_slice).stage_s for time_slice in slices] for _ in range(5)]
     for stage in processor.stages:
@@ -103,12 +103,12 @@ def worker(rig: Rig) -> Iterator[Figure]:
         yield Figure(f"minbias: {stage}", spent / collisions_in(slices) * 1e6, "µs a collision")
     yield Figure("minbias: all stages", whole, "µs a collision", most=50)
     for tracks in (SLICE_TRACKS // 10, SLICE_TRACKS, 10 * LONG_SLICE_TRACKS):
-        other = rig.slices("minbias", SIZES["minbias"], f"slice_tracks={tracks}")
+        other = workload.slices("minbias", SIZES["minbias"], f"slice_tracks={tracks}")
         yield Figure(f"minbias, slices of {tracks:,} tracks", _processing_us(processor, other), "µs a collision")
-    menu = _processing_us(Cbm(rig.settings("fles", "store.mode=none")).processor(), slices)
+    menu = _processing_us(Cbm(workload.settings("fles", "store.mode=none")).processor(), slices)
     yield Figure(
         "the fles menu over the Λ line alone", menu / whole, "×", most=1.5, beside=f"{menu:.1f} µs a collision"
     )
-    gluex = experiment_for(load_settings("gluex", [f"seed={rig.seed}", "store.mode=none"]))
-    particles = [gluex.source(None).make(number) for number in range(rig.sized(4))]
+    gluex = experiment_for(load_settings("gluex", [f"seed={workload.seed}", "store.mode=none"]))
+    particles = [gluex.source(None).make(number) for number in range(workload.sized(4))]
     yield Figure("gluex: all stages", _processing_us(gluex.processor(), particles), "µs a particle")

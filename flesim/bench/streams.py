@@ -3,68 +3,73 @@
 import time
 from collections.abc import Iterator
 
-from consumers.cbm.reconstruction.finder import STAGES
-from flesim.bench.rig import Figure, Rig
+from flesim.bench.harness import Figure, Workload
+from flesim.consumers.cbm.decays.finder import Finder
+from flesim.consumers.cbm.events import EventBuilder
+from flesim.consumers.cbm.scoring import Scoring
+from flesim.consumers.selector.status import slices_resolved
 from flesim.launch.launcher import Launch
-from flesim.stress.trial import Trial, run_trial
-from stream.data.tracks import SLICE_TRACKS
-from stream.threads import usable_cores
+from flesim.stream.data.tracks import SLICE_TRACKS
+from flesim.stream.threads import usable_cores
+from flesim.studies.stress.trial import LoadTrial, run_trial
 
 TRIAL_S = 6.0
-CHAIN = ("events", *STAGES, "model")
+CHAIN = (*EventBuilder.laps, *Finder.laps, *Scoring.laps)
 SOCKETS = "delivery.shared_memory=false"
 SHORT_SLICES = f"slice_tracks={SLICE_TRACKS}"
 
 
-def trial(rig: Rig, *overrides: str, rate_hz: float | None = None) -> Trial:
-    return run_trial(rig.settings("minbias", *overrides), rate_hz, max(1.0, TRIAL_S * rig.scale), rig.scratch)
+def trial(workload: Workload, *overrides: str, rate_hz: float | None = None) -> LoadTrial:
+    return run_trial(
+        workload.settings("minbias", *overrides), rate_hz, max(1.0, TRIAL_S * workload.scale), workload.scratch
+    )
 
 
-def _first_slice_s(rig: Rig) -> float:
+def _first_slice_s(workload: Workload) -> float:
     """From the launch until the selector's status, which it writes twice a second, shows a slice as processed."""
     start = time.perf_counter()
-    with Launch(rig.settings("minbias", "duration=1s", "report=false"), rig.new_path()) as launch:
-        while launch.poll() and not (launch.status() or {}).get("slices", {}).get("processed"):
+    with Launch(workload.settings("minbias", "duration=1s", "report=false"), workload.new_path()) as launch:
+        while launch.poll() and not slices_resolved(launch.status()):
             time.sleep(0.05)
         spent = time.perf_counter() - start
         launch.wait()
     return spent
 
 
-def _worker(run: Trial, store: str) -> Iterator[Figure]:
+def _worker(run: LoadTrial, store: str) -> Iterator[Figure]:
     cpu_s = run.per_collision("cpu_s")
     farm = f"{1e7 * cpu_s['work']:.0f} cores for 10 MHz without tracking; {run.processed_hz:,.0f} Hz through one worker"
     yield Figure(f"a worker, all in, storing {store}", 1 / cpu_s["work"], "per CPU s", least=20_000, beside=farm)
     yield Figure(f"the selector, storing {store}", cpu_s["select"] * 1e6, "µs a collision")
 
 
-def _shares(run: Trial, name: str = "the chain's share of a worker's CPU time", least: float | None = 80) -> Figure:
+def _shares(run: LoadTrial, name: str = "the chain's share of a worker's CPU time", least: float | None = 80) -> Figure:
     shares = {stage: 100 * spent / run.summary["cpu_s"]["work"] for stage, spent in run.summary["stage_s"].items()}
     rest = ", ".join(f"{stage} {share:.0f}%" for stage, share in shares.items() if stage not in CHAIN and share >= 0.5)
     return Figure(name, sum(map(shares.__getitem__, CHAIN)), "%", least, beside=rest)
 
 
-def _latency(rig: Rig, name: str, unpaced: Trial, *overrides: str) -> Figure:
+def _latency(workload: Workload, name: str, unpaced: LoadTrial, *overrides: str) -> Figure:
     asked = 0.7 * unpaced.processed_hz
-    paced = trial(rig, *overrides, rate_hz=asked)
+    paced = trial(workload, *overrides, rate_hz=asked)
     p99_ms, load = paced.summary["latency_s"]["p99"] * 1e3, f"{paced.processed_hz:,.0f} Hz for {asked:,.0f} asked"
     return Figure(f"p99 latency at 70% load, {name}", p99_ms, "ms", most=100, beside=load)
 
 
-def _cpu_s_per_gb(run: Trial, role: str, kind: str = "wire") -> float:
+def _cpu_s_per_gb(run: LoadTrial, role: str, kind: str = "wire") -> float:
     return float(run.summary["cpu_s"][role] / run.summary["bytes"][kind] * 1e9)
 
 
-def _bytes_per_s(run: Trial, kind: str) -> float:
+def _bytes_per_s(run: LoadTrial, kind: str) -> float:
     return float(run.summary["bytes"][kind] / run.summary["elapsed_s"])
 
 
-def stream(rig: Rig) -> Iterator[Figure]:
-    _first_slice_s(rig)
-    yield Figure("the first slice", _first_slice_s(rig), "s", most=5)
+def stream(workload: Workload) -> Iterator[Figure]:
+    _first_slice_s(workload)
+    yield Figure("the first slice", _first_slice_s(workload), "s", most=5)
     runs = {}
     for store in ("none", "candidates", "events"):
-        runs[store] = trial(rig, f"store.mode={store}")
+        runs[store] = trial(workload, f"store.mode={store}")
         yield from _worker(runs[store], store)
     plain, storing = runs["none"], runs["events"]
     yield _shares(plain)
@@ -73,11 +78,11 @@ def stream(rig: Rig) -> Iterator[Figure]:
 
     others = {}
     for name, overrides in (("through sockets", SOCKETS), ("in short slices", SHORT_SLICES)):
-        others[overrides] = run = trial(rig, "store.mode=none", overrides)
+        others[overrides] = run = trial(workload, "store.mode=none", overrides)
         yield from _worker(run, f"none, {name}")
         yield _shares(run, f"the chain's share, {name}", least=None)
 
-    padded = trial(rig, "store.mode=none", "extra.bytes_per_collision=100kB", SOCKETS)
+    padded = trial(workload, "store.mode=none", "extra.bytes_per_collision=100kB", SOCKETS)
     rate, cost = _bytes_per_s(padded, "wire") / 1e9, f"{_cpu_s_per_gb(padded, 'produce'):.2f} CPU s per GB"
     yield Figure("one producer replays 100 kB collisions at", rate, "GB/s", least=1, beside=cost)
     sending = f"through sockets: {_cpu_s_per_gb(others[SOCKETS], 'produce'):.2f}"
@@ -85,12 +90,12 @@ def stream(rig: Rig) -> Iterator[Figure]:
         "a producer that replays tracks alone", _cpu_s_per_gb(plain, "produce"), "CPU s per GB", beside=sending
     )
 
-    yield _latency(rig, "storing none", plain, "store.mode=none")
-    yield _latency(rig, "storing none, in short slices", others[SHORT_SLICES], "store.mode=none", SHORT_SLICES)
+    yield _latency(workload, "storing none", plain, "store.mode=none")
+    yield _latency(workload, "storing none, in short slices", others[SHORT_SLICES], "store.mode=none", SHORT_SLICES)
     # A load that a selector can store is a light one, and so has short slices
-    yield _latency(rig, "storing events", trial(rig, SHORT_SLICES), SHORT_SLICES)
+    yield _latency(workload, "storing events", trial(workload, SHORT_SLICES), SHORT_SLICES)
 
-    encrypted = trial(rig, "store.mode=none", "network.encrypt=true", SOCKETS)
+    encrypted = trial(workload, "store.mode=none", "network.encrypt=true", SOCKETS)
     for role in ("produce", "work"):
         added = _cpu_s_per_gb(encrypted, role) - _cpu_s_per_gb(others[SOCKETS], role)
         left = f"{encrypted.processed_hz:,.0f} Hz through one worker"
@@ -106,10 +111,10 @@ def most_workers() -> int:
     return max(1, (usable_cores() - 1) * 4 // 5)
 
 
-def scaling(rig: Rig) -> Iterator[Figure]:
+def scaling(workload: Workload) -> Iterator[Figure]:
     most = max(2, most_workers())
     for workers in sorted({2**power for power in range(most.bit_length())} | {most}):
-        run = trial(rig, "store.mode=none", *staffing(workers))
+        run = trial(workload, "store.mode=none", *staffing(workers))
         loads = ", ".join(f"{role} {load:.0%}" for role, load in run.loads.items())
         crowded = "; more busy processes than cores" * (run.busy_processes > usable_cores())
         yield Figure(f"{workers} worker(s), storing nothing", run.processed_hz, "Hz", beside=f"busy: {loads}{crowded}")

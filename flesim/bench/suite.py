@@ -10,13 +10,13 @@ from pathlib import Path
 import llvmlite.binding
 
 from flesim.bench import files, gpu, kernels, streams
-from flesim.bench.rig import Figure, Rig
-from stream.data.errors import BadInput, FlesimError
-from stream.data.tables.output import claim_folder
-from stream.kernels.device import open_device
-from stream.threads import usable_cores
+from flesim.bench.harness import Figure, Workload
+from flesim.stream.errors import BadInput, FlesimError
+from flesim.stream.io.files import claim_folder
+from flesim.stream.kernels.device import open_device
+from flesim.stream.threads import usable_cores
 
-GROUPS: dict[str, dict[str, Callable[[Rig], Iterator[Figure]]]] = {
+GROUPS: dict[str, dict[str, Callable[[Workload], Iterator[Figure]]]] = {
     "cpu": {
         "simulation": kernels.simulation,
         "wire": kernels.wire,
@@ -51,7 +51,7 @@ def run_suite(names: Sequence[str], device: str, seed: int, scale: float, out: P
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         for name in names or groups:
             print(f"\n{name}", flush=True)
-            for figure in groups[name](Rig(seed, Path(scratch), scale)):
+            for figure in groups[name](Workload(seed, Path(scratch), scale)):
                 print(_line(figure), flush=True)
                 rows.append({"group": name, **asdict(figure), "met": bool(figure.met)})
                 path.write_text(

@@ -1,7 +1,6 @@
 """The command line: gathers the commands, and turns errors into one message and an exit status."""
 
 import importlib
-import pkgutil
 import sys
 import warnings
 from collections import Counter
@@ -11,8 +10,10 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from flesim.cli import commands
-from stream.data.errors import BadInput, FlesimError
+from flesim.stream.errors import BadInput, FlesimError
+
+COMMANDS = ("stream", "tables", "studies", "pid", "performance")
+"""Each of these modules has an `app`, and imports what is slow inside its functions, so that `--help` stays quick."""
 
 
 class _Commands(TyperGroup):
@@ -52,8 +53,8 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"max_content_width": 120},
     )
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+    for module in COMMANDS:
+        app.add_typer(importlib.import_module(f"flesim.cli.{module}").app)
     return app
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from flesim.experiment import Experiment
 from flesim.settings import RunSettings
-from stream.data.errors import BadInput
+from flesim.stream.errors import BadInput
 
 BUILT_IN = {"cbm": "flesim.experiments.cbm:Cbm", "gluex": "flesim.experiments.gluex:Gluex"}
 """Each has its settings class beside it, with `Settings` added to the name."""

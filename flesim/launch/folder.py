@@ -1,29 +1,34 @@
-"""A run's folder: how one is begun or reopened, and what can be read from it at any time."""
+"""A run's folder: how one is begun or reopened, what can be read from it, and how roles find the selector by it."""
 
 import json
-import os
+import socket
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from consumers.selector import totals
-from consumers.store import layout
-from consumers.store.contents import verify_concluding_files
-from consumers.store.writing import refuse_live, refuse_older_format, require_space
-from flesim.config import changed, load_settings, settings_toml
-from flesim.launch.terms import changes, lasting, paths_of
+import platformdirs
+
+from flesim.config import changed, load_settings
+from flesim.consumers.selector import totals
+from flesim.consumers.selector.status import STATUS, Status, Summary, read_status
+from flesim.consumers.store import layout
+from flesim.consumers.store.reading import verify_concluding_files
+from flesim.consumers.store.writing import refuse_live, refuse_older_format, require_space
+from flesim.launch.compatibility import changes, lasting, paths_of
 from flesim.settings import RunSettings
-from stream.data.errors import BadInput, FlesimError
-from stream.data.tables.moved import find_moved
-from stream.data.tables.output import claim_folder
+from flesim.settings.schema import settings_toml
+from flesim.stream.delivery.link import Contact
+from flesim.stream.delivery.settings import DEFAULT_SELECTOR, EVERY_ADDRESS, NetworkSettings, split_address
+from flesim.stream.delivery.sockets import Secret
+from flesim.stream.errors import BadInput, FlesimError
+from flesim.stream.io.files import claim_folder, find_moved, replace_file
 
 SETTINGS = "settings.toml"
 SUMMARY, TOTALS = layout.SUMMARY, layout.TOTALS
 TIMELINE = "timeline.json"
-STATUS = "status.json"
 TARGETS = "targets.json"
 CONTACT = "contact.json"
 SECRET = "secret"
@@ -80,11 +85,11 @@ class RunFolder:
             settings, {key: find_moved(path, self.path, hashes) for key, path in paths_of(settings).items()}
         )
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         path = self._ended(SUMMARY)
         if not isinstance(summary := self.read(SUMMARY), dict):
             raise layout.Damaged(f"{path} is damaged, or cannot be read")
-        return summary
+        return cast(Summary, summary)
 
     def totals(self) -> totals.Totals:
         verify_concluding_files(self.path, self.summary())
@@ -93,10 +98,9 @@ class RunFolder:
         except (ValueError, TypeError, AttributeError) as error:  # Format 1 has no checksum to show it
             raise layout.Damaged(f"{self.path / TOTALS} cannot be read: {error}") from None
 
-    def status(self) -> dict[str, Any] | None:
+    def status(self) -> Status | None:
         """What the selector last said of itself. None before it has started."""
-        status: dict[str, Any] | None = self.read(STATUS)
-        return status
+        return read_status(self.path)
 
     def timeline(self) -> list[dict[str, Any]]:
         return self.read(TIMELINE) or []
@@ -112,14 +116,8 @@ class RunFolder:
         """Replaces the file in one step, so that no reader sees half of it. Anything but bytes is written as JSON."""
         if not isinstance(content, bytes):
             content = json.dumps(content, indent=1 if durable else None, default=lambda value: value.tolist()).encode()
-        draft = self.path / f".{name}.partial"
         try:
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                if durable:
-                    os.fsync(file.fileno())
-            draft.replace(self.path / name)
+            replace_file(self.path / name, content, durable)
         except OSError as error:
             raise FlesimError(f"cannot write in {self.path}: {error.strerror}. What was committed is safe") from None
 
@@ -174,3 +172,35 @@ class RunFolder:
 
 def _with_paths(settings: RunSettings, paths: Mapping[str, Path]) -> RunSettings:
     return settings if paths == paths_of(settings) else changed(settings, paths)
+
+
+def selector_address(network: NetworkSettings) -> tuple[str, int]:
+    return split_address(network.selector or DEFAULT_SELECTOR)
+
+
+def secret_path(network: NetworkSettings, folder: RunFolder | None = None) -> Path:
+    """A selector on a free port is found through its folder, so the secret goes there. Any other's goes by its port."""
+    if network.secret_file is not None:
+        return network.secret_file
+    _, port = selector_address(network)
+    if port == 0 and folder is not None:
+        return folder.path / SECRET
+    return platformdirs.user_state_path("flesim") / f"secret-{port}"
+
+
+def reachable(host: str) -> str:
+    return socket.gethostname() if host == EVERY_ADDRESS else host
+
+
+def publish(folder: RunFolder, network: NetworkSettings, host: str, port: int) -> None:
+    secret_file = str(secret_path(network, folder).resolve())
+    folder.write(CONTACT, {"host": host, "port": port, "secret_file": secret_file, "encrypt": network.encrypt})
+
+
+def locate(network: NetworkSettings, join: Path | None) -> Contact | None:
+    if join is None:
+        secret = Secret.read(secret_path(network), network.encrypt)
+        return Contact(*selector_address(network), secret) if secret else None
+    found = RunFolder(join).read(CONTACT)
+    secret = found and Secret.read(network.secret_file or Path(found["secret_file"]), found["encrypt"])
+    return Contact(found["host"], found["port"], secret) if secret else None

@@ -9,7 +9,7 @@ from typing import Any
 from flesim.config import load_settings, validated
 from flesim.launch.folder import SETTINGS, RunFolder
 from flesim.settings import RunSettings
-from stream.data.errors import BadInput
+from flesim.stream.errors import BadInput
 
 ENDS = {"events": "none", "duration": "none", "until_stopped": "false"}
 """The ways to end a run, each with the value that turns it off."""
@@ -18,7 +18,7 @@ OF_THE_RUN = frozenset(RunSettings.model_fields) - {"experiment", "seed", "devic
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     config: str | None = None
     overrides: Sequence[str] = ()
     options: Mapping[str, Any] = field(default_factory=dict)

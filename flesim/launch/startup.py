@@ -8,14 +8,19 @@ import os
 import platform
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flesim.launch.supervision import is_supervised, supervisor
-from stream.delivery.process import DRAIN_SIGNAL, STOP_SIGNALS
+from flesim.launch.supervisor import is_supervised, supervisor_link
+from flesim.stream.delivery.process import DRAIN_SIGNAL, STOP_SIGNALS
 
 LAUNCHED = "FLESIM_LAUNCHED"
 """Set by `flesim run`, which has checked the settings and does the talking."""
+OPTION_VARIABLES = tuple(
+    f"FLESIM_{name}" for name in ("CONFIG", "RATE", "MODEL", "SELECTOR", "LISTEN", "METRICS_PORT", "SECRET_FILE")
+)
+"""These stand in for options. `flesim run` has read them, so its roles are not given them."""
 THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMBA", "NUMEXPR")
 GLIBC = platform.libc_ver()[0] == "glibc"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -34,13 +39,12 @@ def become_role(role: str) -> None:
     sys.setswitchinterval(0.001)
     _keep_freed_memory()
     if is_supervised():
-        supervisor.attach()
+        supervisor_link.attach()
     if is_launched():
         logging.basicConfig(format="%(message)s", level=logging.WARNING)
     else:
         logging.basicConfig(format=f"%(asctime)s {role}: %(message)s", datefmt="%H:%M:%S", level=logging.WARNING)
-        for package in ("flesim", "consumers", "producers", "stream"):
-            logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger("flesim").setLevel(logging.INFO)
     load_arrow_without_pandas()
 
 
@@ -59,7 +63,7 @@ def settle() -> None:
     gc.set_threshold(*USUAL_COLLECTION)
     if GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
-    supervisor.start_heartbeat()
+    supervisor_link.start_heartbeat()
 
 
 def is_launched() -> bool:
@@ -75,9 +79,9 @@ def load_arrow_without_pandas() -> None:
 
 
 def load_numba_alone() -> None:
-    """At its first kernel Numba loads SciPy's BLAS and every installed extension. Ours use none, and it takes 0.6 s."""
-    importlib.import_module("numba.core.entrypoints").__dict__["_already_initialized"] = True
-    with _hidden("scipy.linalg"):
+    """At its first kernel Numba loads SciPy's BLAS and Awkward's extension. Ours use neither, and they take 0.6 s."""
+    with _hidden("scipy.linalg"), _hidden("awkward"), warnings.catch_warnings(action="ignore"):
+        importlib.import_module("numba.core.entrypoints").init_all()
         importlib.import_module("numba.np.arraymath")
 
 

@@ -1,10 +1,12 @@
 """The shipped models. Each file in this folder holds its own card."""
 
 from pathlib import Path
+from typing import Literal
 
-from stream.data.errors import BadInput
+from flesim.stream.errors import BadInput
 
 FOLDER = Path(__file__).parent
+ModelName = Literal["default", "paper", "bdt", "none"] | Path
 
 
 def shipped_names() -> list[str]:

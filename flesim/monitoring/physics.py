@@ -1,7 +1,7 @@
 """The Physics dashboard: what the selection gains over the standard cuts, and what each line costs."""
 
-from consumers.cbm.tallies import WINDOW_TALLIES
-from flesim.experiments.cbm_peak import rotation_weights
+from flesim.analysis.peaks import rotation_weights
+from flesim.consumers.cbm.tallies import WINDOW_TALLIES
 from flesim.monitoring.panels import Panel, bars, figure, history, matrix, spectrum
 
 CHANNEL = 'channel="$channel"'

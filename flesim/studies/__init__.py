@@ -1,1 +1,1 @@
-"""Studies: work that runs the chain offline and ends in a report."""
+"""Work that ends in a report of its own: the papers, the scan, the validation and the stress test."""

@@ -6,7 +6,7 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from flesim.training.figures import loss_and_accuracy
+from flesim.analysis.values import loss_and_accuracy
 from flesim.training.recipes import BdtRecipe
 from flesim.training.samples import Samples
 

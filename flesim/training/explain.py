@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.inference.model import Columns, Model
-from stream.data.errors import BadInput, FlesimError
+from flesim.consumers.inference.model import Model
+from flesim.stream.data.columns import ReadColumns
+from flesim.stream.errors import BadInput, FlesimError
 
 TOLERANCE = 1e-3
 """On base + sum − output, relative to the largest output or 1."""
@@ -39,7 +40,7 @@ class Explanation:
         return list(self.importance())
 
 
-def explain(model: Model, columns: Columns, background: Columns, target: str = "signal") -> Explanation:
+def explain(model: Model, columns: ReadColumns, background: ReadColumns, target: str = "signal") -> Explanation:
     """An MLP is explained against the `background` rows (Deep SHAP), and a BDT against its own training (Tree SHAP)."""
     model.require(columns)
     index = model.class_index(target)
@@ -57,7 +58,7 @@ def explain(model: Model, columns: Columns, background: Columns, target: str = "
 Parts = tuple[NDArray[Any], float, NDArray[np.float32]]
 
 
-def _matrix(model: Model, columns: Columns) -> NDArray[np.float32]:
+def _matrix(model: Model, columns: ReadColumns) -> NDArray[np.float32]:
     return np.stack([columns[feature] for feature in model.features], axis=1, dtype=np.float32)
 
 
@@ -69,8 +70,8 @@ def _pick(outputs: int, index: int) -> tuple[int, float]:
 def _tree_shap(model: Model, inputs: NDArray[np.float32], index: int) -> Parts:
     import xgboost
 
-    from consumers.inference.forest import Forest
-    from consumers.inference.xgboost_file import parse, read_trees
+    from flesim.consumers.inference.forest import Forest
+    from flesim.consumers.inference.xgboost_file import parse, read_trees
     from flesim.training.bdt import as_dmatrix
 
     trees = read_trees(model.payload, model.name)
@@ -97,11 +98,9 @@ def _deep_shap(model: Model, inputs: NDArray[np.float32], background: NDArray[np
     import shap
     import torch
 
-    from consumers.inference.layers import read_layers
-    from consumers.inference.network import open_session
+    from flesim.consumers.inference.network import open_session
 
-    layers = read_layers(model.payload)
-    if layers is None:
+    if (layers := model.layers) is None:
         raise BadInput(f"SHAP needs the layers of {model.name}, which it knows only for an MLP that flesim trained")
     network = onnx.load_from_string(model.payload)
     network.graph.output.extend(onnx.ValueInfoProto(name=name) for name in ("encoded", "logits"))

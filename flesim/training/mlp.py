@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.adam import adam
 
-from flesim.training.encoding import fit_encoding
-from flesim.training.graph import write_graph
+from flesim.training.mlp_graph import fit_encoding, write_graph
 from flesim.training.recipes import MlpRecipe
 from flesim.training.samples import Samples
 

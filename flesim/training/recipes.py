@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from stream.data.settings import Section
+from flesim.stream.settings import Section
 
 
 class _Stopping(Section):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream.data.errors import BadInput
+from flesim.stream.errors import BadInput
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.inference.model import Model, build_model
-from flesim.training.figures import loss_and_accuracy
+from flesim.analysis.values import loss_and_accuracy
+from flesim.consumers.inference.model import Model, build_model
+from flesim.stream.errors import BadInput, FlesimError
 from flesim.training.recipes import MlpRecipe, Recipe
 from flesim.training.samples import Samples
-from stream.data.errors import BadInput, FlesimError
+from flesim.views.progress import progress
 
 Metric = Callable[[NDArray[np.float32]], float]
 """Of the validation rows' probabilities, (rows, classes). Higher is better."""
@@ -114,3 +115,10 @@ def _learner(recipe: Recipe, training: Samples, validation: Samples, seed: int, 
     from flesim.training.bdt import BdtLearner
 
     return BdtLearner(recipe, training, validation, seed, threads)
+
+
+def train_with_progress(
+    name: str, recipe: Recipe, training: Samples, validation: Samples, *, seed: int, metric: Metric | None = None
+) -> Trained:
+    with progress(f"Training {name}", recipe.steps, unit="steps") as advance:
+        return train(recipe, training, validation, seed=seed, metric=metric, on_step=lambda _: advance(1))

@@ -7,10 +7,10 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from producers.cbm.bookkeeping import Columns, as_batch, look_up
-from stream.data.tracks import TRACKS
-from stream.data.truth import COLLISIONS, DECAYS, PARTICLES, TRACK_TRUTH
-from stream.kernels.lanes import Array
+from flesim.producers.cbm.truth import as_batch, look_up
+from flesim.stream.data.columns import Array, Columns
+from flesim.stream.data.tracks import TRACKS
+from flesim.stream.data.truth import COLLISIONS, DECAYS, PARTICLES, TRACK_TRUTH
 
 SCHEMAS = {"tracks": TRACK_TRUTH, "decays": DECAYS, "collisions": COLLISIONS, "particles": PARTICLES}
 REFERS_TO = {
@@ -30,7 +30,7 @@ class Collided:
 
 
 @dataclass(frozen=True)
-class Batch:
+class SimulatedBatch:
     """Tracks grouped by collision."""
 
     time: Array
@@ -41,9 +41,9 @@ class Batch:
     ids: int
     """How many particle ids it uses."""
 
-    def detached(self) -> "Batch":
+    def detached(self) -> "SimulatedBatch":
         """With its own copy of the rows, which the simulation will reuse."""
-        return Batch(
+        return SimulatedBatch(
             self.time, self.table[:FLOAT_COLUMNS].take(self.row, axis=1), np.arange(len(self.row)), self.truth, self.ids
         )
 
@@ -66,7 +66,7 @@ class Batch:
         return Collided(tracks, truth)
 
 
-def join(parts: Sequence[Batch]) -> Batch:
+def join(parts: Sequence[SimulatedBatch]) -> SimulatedBatch:
     """Of detached batches."""
     sizes = {table: [len(next(iter(part.truth[table].values()))) for part in parts] for table in parts[0].truth}
     sizes["ids"] = [part.ids for part in parts]
@@ -80,7 +80,9 @@ def join(parts: Sequence[Batch]) -> Batch:
 
     time = np.concatenate([part.time for part in parts])
     truth = {table: {name: joined(table, name) for name in columns} for table, columns in parts[0].truth.items()}
-    return Batch(time, np.hstack([part.table for part in parts]), np.arange(len(time)), truth, sum(sizes["ids"]))
+    return SimulatedBatch(
+        time, np.hstack([part.table for part in parts]), np.arange(len(time)), truth, sum(sizes["ids"])
+    )
 
 
 def stable_order(keys: Array) -> Array:

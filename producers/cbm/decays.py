@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from producers.cbm.dice import LOW_31_BITS, U64, derive, roll
-from producers.cbm.particles import DECAYED, ESCAPED, NO_ROOM, Lineage, Particles, Span, enlist, key_at
-from producers.cbm.species import ELECTRON, KIND, NEUTRINO, NEUTRON, PHOTON, PI_ZERO, SpeciesTable
-from stream.data.particles import PION, PROTON
-from stream.data.truth import Origin
-from stream.kernels.compile import inline
-from stream.kernels.functions import kernel
+from flesim.producers.cbm.particles import DECAYED, ESCAPED, NO_ROOM, Lineage, Particles, Span, enlist, key_at
+from flesim.producers.cbm.random import LOW_31_BITS, U64, derive, uniform_double
+from flesim.producers.cbm.species import ELECTRON, KIND, NEUTRINO, NEUTRON, PHOTON, PI_ZERO, SpeciesTable
+from flesim.stream.data.particles import PION, PROTON
+from flesim.stream.data.truth import Origin
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.functions import kernel
 
 PHOTON_KIND, PROTON_KIND, NEUTRON_KIND = KIND[PHOTON], KIND[PROTON], KIND[NEUTRON]
 ELECTRON_KIND, POSITRON_KIND = KIND[ELECTRON], KIND[-ELECTRON]
@@ -61,7 +61,7 @@ def breakup_momentum(mass: float, first: float, second: float) -> float:
 def split(body: Body, first_mass: float, second_mass: float, key: Any) -> tuple[Body, Body]:
     """A two-body decay, isotropic in the body's own frame."""
     momentum = breakup_momentum(body.mass, first_mass, second_mass)
-    cosine, azimuth = 2 * roll(key, 0) - 1, 2 * math.pi * roll(key, 1)
+    cosine, azimuth = 2 * uniform_double(key, 0) - 1, 2 * math.pi * uniform_double(key, 1)
     across = momentum * math.sqrt(1 - cosine**2)
     at_rest = Body(first_mass, across * math.cos(azimuth), across * math.sin(azimuth), momentum * cosine)
     along = at_rest.px * body.px + at_rest.py * body.py + at_rest.pz * body.pz
@@ -77,8 +77,8 @@ def pair_mass(mass: float, single: float, second: float, third: float, key: Any)
     most = breakup_momentum(mass, single, low) * breakup_momentum(high, second, third)
     attempt = 0
     while True:
-        pair = low + (high - low) * roll(key, attempt)
-        if roll(key, attempt + 1) * most <= breakup_momentum(mass, single, pair) * breakup_momentum(
+        pair = low + (high - low) * uniform_double(key, attempt)
+        if uniform_double(key, attempt + 1) * most <= breakup_momentum(mass, single, pair) * breakup_momentum(
             pair, second, third
         ):
             return pair
@@ -87,7 +87,7 @@ def pair_mass(mass: float, single: float, second: float, third: float, key: Any)
 
 @inline
 def choose_mode(species: SpeciesTable, kind: int, key: Any) -> int:
-    mode, chance = int(species.first_mode[kind]), roll(key, DRAW_MODE)
+    mode, chance = int(species.first_mode[kind]), uniform_double(key, DRAW_MODE)
     while mode + 1 < species.first_mode[kind + 1] and chance > species.share_so_far[mode]:
         mode += 1
     return mode
@@ -107,15 +107,15 @@ def plan_decay(brood: Brood, species: SpeciesTable, mode: int, mass: float, key:
 @inline
 def plan_interaction(brood: Brood, species: SpeciesTable, kind: int, body: Body, key: Any) -> tuple[Body, int]:
     """The hadron and a nucleon at rest form a fireball, which boils off pions. The nucleus balances the charge."""
-    nucleon = PROTON_KIND if roll(key, DRAW_NUCLEON) < 0.5 else NEUTRON_KIND
+    nucleon = PROTON_KIND if uniform_double(key, DRAW_NUCLEON) < 0.5 else NEUTRON_KIND
     target = np.float64(species.mass[nucleon])
     fireball = Body(math.sqrt(body.mass**2 + target**2 + 2 * target * energy(body)), body.px, body.py, body.pz)
     left, pions = fireball.mass, 0
     while pions + 2 < MOST_PRODUCTS:
         dice = derive(key, DRAW_PION + pions)
-        pion = PION_KINDS[int(3 * roll(dice, 0))]
-        left -= species.mass[pion] - PION_SLOPE_GEV * math.log(roll(dice, 1) * roll(dice, 2))
-        if left < body.mass + target or roll(dice, 3) > ANOTHER_PION:
+        pion = PION_KINDS[int(3 * uniform_double(dice, 0))]
+        left -= species.mass[pion] - PION_SLOPE_GEV * math.log(uniform_double(dice, 1) * uniform_double(dice, 2))
+        if left < body.mass + target or uniform_double(dice, 3) > ANOTHER_PION:
             break
         brood.kind[pions], brood.left[pions] = pion, left
         pions += 1

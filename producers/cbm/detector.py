@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from producers.cbm.magnet import Magnet, fit_magnet
-from producers.cbm.settings import SimulationSettings
-from producers.cbm.species import PHOTON_OPACITY
-from stream.data.field import Field
-from stream.kernels.lanes import Array, F, Real
+from flesim.producers.cbm.magnet import Magnet, fit_magnet
+from flesim.producers.cbm.settings import SimulationSettings
+from flesim.producers.cbm.species import PHOTON_OPACITY
+from flesim.stream.data.columns import Array
+from flesim.stream.data.field import Field
+from flesim.stream.kernels.lanes import F, Real
 
 CM_PER_PS = 0.0299792458
 GOLD_RADIATION_LENGTH_CM = 0.3344

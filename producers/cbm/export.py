@@ -11,18 +11,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from producers.cbm.batch import REFERS_TO, Collided
-from producers.cbm.foreign import Generator
-from producers.cbm.plan import BeamPlan, tracks_per_collision
-from producers.cbm.settings import SimulationSettings
-from producers.cbm.simulation import Simulation
-from producers.generators.collisions import Collisions
-from stream.data.field import Field
-from stream.data.tables.fields import FieldSettings
-from stream.data.tables.writing import TableWriter
-from stream.data.target import Target
-from stream.data.tracks import SLICE_TRACKS
-from stream.threads import in_order
+from flesim.producers.cbm.batch import REFERS_TO, Collided
+from flesim.producers.cbm.generated import Collisions, Generator
+from flesim.producers.cbm.plan import BeamPlan, tracks_per_collision
+from flesim.producers.cbm.settings import SimulationSettings
+from flesim.producers.cbm.simulation import Simulation
+from flesim.stream.data.field import Field
+from flesim.stream.data.geometry import Target
+from flesim.stream.data.tracks import SLICE_TRACKS
+from flesim.stream.io.fields import FieldSettings, field_notes
+from flesim.stream.io.tables import TableWriter
+from flesim.stream.threads import in_order
 
 BESIDE = ("collisions", "particles", "decays")
 PS_PER_NS = 1000
@@ -61,7 +60,7 @@ def export(
     """Returns how many tracks it wrote. The files are the same for any number of threads."""
     with ExitStack() as stack:
         writers = {
-            name: stack.enter_context(TableWriter(path, field, target.notes, tree=name))
+            name: stack.enter_context(TableWriter(path, target.notes | field_notes(field), tree=name))
             for name, path in paths_of(out, settings.truth).items()
         }
         pool = _pool(stack, threads)

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from producers.cbm.detector import GOLD_RADIATION_LENGTH_CM, Detector, Stations
-from producers.cbm.dice import Key, exponential, uniform, unit
-from producers.cbm.magnet import Bend, Ray, bend, stretch
-from producers.cbm.particles import DECAYED, ESCAPED, INTERACTED, Point
-from producers.cbm.species import SpeciesTable
-from stream.kernels import lanes, records
-from stream.kernels.compile import inline
-from stream.kernels.functions import log
-from stream.kernels.lanes import HALF, ONE, ZERO, F, Index, Mask, Real, gather, spread, sqrt, unless, where
+from flesim.producers.cbm.detector import GOLD_RADIATION_LENGTH_CM, Detector, Stations
+from flesim.producers.cbm.magnet import Bend, Ray, bend, stretch
+from flesim.producers.cbm.particles import DECAYED, ESCAPED, INTERACTED, PhasePoint
+from flesim.producers.cbm.random import Key, exponential, uniform, unit
+from flesim.producers.cbm.species import SpeciesTable
+from flesim.stream.kernels import lanes, records
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.functions import log
+from flesim.stream.kernels.lanes import HALF, ONE, ZERO, F, Index, Mask, Real, gather, spread, sqrt, unless, where
 
 STEEPEST = F(2.3)
 """Path per unit of z (64°), beyond which a particle is not followed through the field."""
@@ -23,7 +23,7 @@ DRAW_LIFE, DRAW_HIT = 0, 100
 
 class Traveller(NamedTuple):
     key: Key
-    born: Point
+    born: PhasePoint
     p: Real
     qp: Real
     mass: Real
@@ -52,7 +52,7 @@ store_ray, load_ray = records.writer(Ray, lanes.store), records.reader(Ray, lane
 
 
 @inline
-def traveller_of(species: SpeciesTable, kind: Index, key: Key, born: Point) -> Traveller:
+def traveller_of(species: SpeciesTable, kind: Index, key: Key, born: PhasePoint) -> Traveller:
     mass, ctau = gather(species.mass, kind), gather(species.ctau, kind)
     p = sqrt(born.px * born.px + born.py * born.py + born.pz * born.pz + F(1e-12))
     qp, slowness = gather(species.charge, kind) / p, sqrt(p * p + mass * mass) / p
@@ -143,11 +143,11 @@ def fate_of(traveller: Traveller, journey: Journey) -> Index:
 
 
 @inline
-def end_of(traveller: Traveller, journey: Journey) -> Point:
+def end_of(traveller: Traveller, journey: Journey) -> PhasePoint:
     """Where it decays or interacts. A short-lived particle that was not followed to its decay goes straight on."""
     born, ray, forward = traveller.born, journey.ray, is_forward(traveller)
     rest = where((traveller.ctau < ALWAYS_DECAYS_CM) & unless(journey.decayed), traveller.life - journey.path, ZERO)
     pz = where(forward, traveller.p / stretch(ray.tx, ray.ty), born.pz)
     px, py = where(forward, ray.tx * pz, born.px), where(forward, ray.ty * pz, born.py)
     onward, ct = rest / traveller.p, born.ct + (journey.path + rest) * traveller.slowness
-    return Point(ray.x + onward * px, ray.y + onward * py, ray.z + onward * pz, px, py, pz, ct)
+    return PhasePoint(ray.x + onward * px, ray.y + onward * py, ray.z + onward * pz, px, py, pz, ct)

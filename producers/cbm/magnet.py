@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream.data.errors import BadInput
-from stream.data.field import KAPPA, Field
-from stream.kernels.compile import inline
-from stream.kernels.lanes import HALF, ONE, TWO, ZERO, Array, F, Real, clip, spread, sqrt
+from flesim.stream.data.columns import Array
+from flesim.stream.data.field import KAPPA, Field
+from flesim.stream.errors import BadInput
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.lanes import HALF, ONE, TWO, ZERO, F, Real, clip, spread, sqrt
 
 DEGREE = 4
 SYMMETRIES = ((0, 0), (1, 0), (0, 1), (1, 1))
@@ -44,7 +45,7 @@ class Magnet(NamedTuple):
     """Of the field across the beam, along its axis, in GeV/c."""
 
 
-class Vector(NamedTuple):
+class FieldVector(NamedTuple):
     x: Real
     y: Real
     z: Real
@@ -101,8 +102,8 @@ def fit_magnet(field: Field, edges_cm: Array, outer_slope: float) -> Magnet:
 
 
 @inline
-def _mix(a: Vector, b: Vector, share: Real) -> Vector:
-    return Vector((b.x - a.x) * share + a.x, (b.y - a.y) * share + a.y, (b.z - a.z) * share + a.z)
+def _mix(a: FieldVector, b: FieldVector, share: Real) -> FieldVector:
+    return FieldVector((b.x - a.x) * share + a.x, (b.y - a.y) * share + a.y, (b.z - a.z) * share + a.z)
 
 
 @inline
@@ -122,11 +123,11 @@ def _component(magnet: Magnet, slab: int, axis: int, u: Real, v: Real, dz: Real)
 
 
 @inline
-def field_at(magnet: Magnet, slab: int, x: Real, y: Real, z: Real) -> Vector:
+def field_at(magnet: Magnet, slab: int, x: Real, y: Real, z: Real) -> FieldVector:
     u = clip(x * magnet.per_half_width[slab], -ONE, ONE)
     v = clip(y * magnet.per_half_width[slab], -ONE, ONE)
     dz = z - magnet.z_middle[slab]
-    return Vector(
+    return FieldVector(
         _component(magnet, slab, 0, u, v, dz),
         _component(magnet, slab, 1, u, v, dz),
         _component(magnet, slab, 2, u, v, dz),
@@ -140,7 +141,7 @@ def stretch(tx: Real, ty: Real) -> Real:
 
 
 @inline
-def curvature(tx: Real, ty: Real, qp: Real, b: Vector) -> tuple[Real, Real]:
+def curvature(tx: Real, ty: Real, qp: Real, b: FieldVector) -> tuple[Real, Real]:
     """The Lorentz force, as d²x/dz² and d²y/dz²."""
     scale = qp * stretch(tx, ty)
     return (

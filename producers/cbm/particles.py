@@ -4,14 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from producers.cbm.dice import U64, Key
-from stream.data.tracks import TRACKS
-from stream.data.truth import AT_FIRST_HIT
-from stream.kernels import records
-from stream.kernels.compile import inline
-from stream.kernels.functions import scatter
-from stream.kernels.lanes import Array, Real, gather, load, store
-from stream.kernels.simd import WIDTH
+from flesim.producers.cbm.random import U64, Key
+from flesim.stream.data.columns import Array
+from flesim.stream.data.tracks import TRACKS
+from flesim.stream.data.truth import AT_FIRST_HIT
+from flesim.stream.kernels import records
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.functions import scatter
+from flesim.stream.kernels.lanes import Real, gather, load, store
+from flesim.stream.kernels.simd import WIDTH
 
 ESCAPED, DECAYED, INTERACTED = 0, 1, 2
 UNSEEN, ACCEPTED, TRACKED = 0, 1, 2
@@ -20,7 +21,7 @@ NO_ROOM = -1
 """What a kernel returns when the columns are too short."""
 
 
-class Point(NamedTuple):
+class PhasePoint(NamedTuple):
     """Where a particle is, in cm, and its momentum, in GeV/c: as scalars, lanes or whole columns."""
 
     x: Real
@@ -40,8 +41,8 @@ class Particles(NamedTuple):
     """A row, or −1."""
     origin: Array
     key: Key
-    born: Point
-    ended: Point
+    born: PhasePoint
+    ended: PhasePoint
     fate: Array
     """ESCAPED, DECAYED or INTERACTED."""
     mode: Array
@@ -76,7 +77,7 @@ class Lineage(NamedTuple):
 
 def allocate(at_least: int) -> tuple[Particles, Flown]:
     capacity = (at_least // 1024 + 1) * 1024 + 48  # Columns whole pages apart would compete for the same cache sets.
-    born, ended = (Point(*np.zeros((len(Point._fields), capacity), np.float32)) for _ in range(2))
+    born, ended = (PhasePoint(*np.zeros((len(PhasePoint._fields), capacity), np.float32)) for _ in range(2))
     kind, collision, mother, origin, low, high, fate, mode, daughter, seen, slot = np.zeros((11, capacity), np.int32)
     particles = Particles(
         kind, collision, mother, origin, Key(low, high), born, ended, fate, mode, daughter, seen, slot
@@ -99,5 +100,5 @@ def key_at(particles: Particles, row: int) -> Any:
 
 
 load_key, gather_key = records.reader(Key, load), records.reader(Key, gather)
-load_point, gather_point = records.reader(Point, load), records.reader(Point, gather)
-store_point, scatter_point = records.writer(Point, store), records.writer(Point, scatter)
+load_point, gather_point = records.reader(PhasePoint, load), records.reader(PhasePoint, gather)
+store_point, scatter_point = records.writer(PhasePoint, store), records.writer(PhasePoint, scatter)

@@ -1,17 +1,26 @@
 """From particles to tracks: which are found, their fitted state, their time and their time of flight."""
 
-from producers.cbm.detector import CM_PER_PS, Detector, Tracking
-from producers.cbm.dice import Key, exponential, normal_pair, uniform
-from producers.cbm.flight import Journey, Traveller, covered, end_of, fate_of, fly, set_off, traveller_of, worth_flying
-from producers.cbm.magnet import Ray, stretch
-from producers.cbm.particles import (
+from flesim.producers.cbm.detector import CM_PER_PS, Detector, Tracking
+from flesim.producers.cbm.flight import (
+    Journey,
+    Traveller,
+    covered,
+    end_of,
+    fate_of,
+    fly,
+    set_off,
+    traveller_of,
+    worth_flying,
+)
+from flesim.producers.cbm.magnet import Ray, stretch
+from flesim.producers.cbm.particles import (
     ACCEPTED,
     ESCAPED,
     TRACKED,
     UNSEEN,
     Flown,
     Particles,
-    Point,
+    PhasePoint,
     Span,
     gather_key,
     gather_point,
@@ -20,17 +29,18 @@ from producers.cbm.particles import (
     scatter_point,
     store_point,
 )
-from producers.cbm.species import SpeciesTable
-from producers.cbm.track_fit import Fit, fit_track
-from stream.data.truth import Origin
-from stream.kernels import lanes
-from stream.kernels.compile import inline
-from stream.kernels.functions import kernel, real, scatter, truncated
-from stream.kernels.lanes import (
+from flesim.producers.cbm.random import Key, exponential, normal_pair, uniform
+from flesim.producers.cbm.species import SpeciesTable
+from flesim.producers.cbm.track_fit import Fit, fit_track
+from flesim.stream.data.columns import Array
+from flesim.stream.data.truth import Origin
+from flesim.stream.kernels import lanes
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.functions import kernel, real, scatter, truncated
+from flesim.stream.kernels.lanes import (
     NAN,
     ONE,
     ZERO,
-    Array,
     F,
     Index,
     Mask,
@@ -69,7 +79,7 @@ def fake_hits(key: Key, detector: Detector) -> Index:
 
 
 @inline
-def distance(point: Point) -> Real:
+def distance(point: PhasePoint) -> Real:
     return sqrt(point.x * point.x + point.y * point.y + point.z * point.z)
 
 

@@ -1,12 +1,12 @@
 """The beam, the collisions and the detector, as a user may change them."""
 
-from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from producers.cbm.spectra import CENTRALITY_CLASSES, SPECTRA
-from stream.data.settings import Hertz, Seconds, Section
+from flesim.producers.cbm.spectra import CENTRALITY_CLASSES, SPECTRA
+from flesim.stream.data.geometry import TrackerGeometry
+from flesim.stream.settings import Hertz, Seconds, Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Yield = Annotated[float, Field(ge=0, le=2000)]
@@ -65,17 +65,9 @@ class TimeOfFlightSettings(Section):
     """Share of matches that are to another particle's hit."""
 
 
-class DetectorSettings(Section):
-    stations_cm: tuple[Annotated[float, Field(ge=5, le=200)], ...] = Field(
-        default=(30, 40, 50, 60, 70, 80, 90, 100), min_length=3, max_length=16
-    )
-    """z of each station of the silicon tracker, from the target."""
+class DetectorSettings(TrackerGeometry):
     dead_stations: tuple[int, ...] = ()
     """Stations, counted from 1, that give no hits. Their material stays."""
-    polar_angle_deg: tuple[Annotated[float, Field(ge=0)], Annotated[float, Field(le=35)]] = (2.5, 25.0)
-    """Each station covers these angles from the target."""
-    thickness: float = Field(default=0.0075, ge=0, le=0.05)
-    """Of each station, with its cables and supports, in radiation lengths."""
     hit_resolution_um: float = Field(default=25.0, ge=3, le=500)
     """In x and in y."""
     hit_time_ns: float = Field(default=5.0, ge=0, le=10)
@@ -92,14 +84,10 @@ class DetectorSettings(Section):
     @model_validator(mode="after")
     def _can_track(self) -> Self:
         count = len(self.stations_cm)
-        if any(after - before < 1 for before, after in pairwise(self.stations_cm)):
-            raise ValueError("stations_cm must rise by at least 1 cm from each station to the next")
         if any(not 1 <= station <= count for station in self.dead_stations):
             raise ValueError(f"dead_stations are counted from 1 to {count}")
         if count - len(set(self.dead_stations)) < self.tracking.min_stations:
             raise ValueError(f"a track needs {self.tracking.min_stations} stations, and fewer than that are alive")
-        if self.polar_angle_deg[0] >= self.polar_angle_deg[1]:
-            raise ValueError("polar_angle_deg must be [inner, outer]")
         if self.tof.distance_cm <= self.stations_cm[-1]:
             raise ValueError("tof.distance_cm must lie behind the last station")
         return self

@@ -1,28 +1,27 @@
-"""Turns collisions into tracks and their truth. A collision depends on the seed and its number alone."""
+"""Turns collisions into tracks, truth and time slices. A collision depends on the seed and its number alone."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from producers.cbm.arrivals import Times
-from producers.cbm.batch import Batch, Collided, join, stable_order
-from producers.cbm.bookkeeping import Books
-from producers.cbm.decays import MOST_PRODUCTS, Brood, multiply
-from producers.cbm.detector import build_detector, most_conversion_chance
-from producers.cbm.emission import Emission
-from producers.cbm.foreign import Catalogue, Generator, sizes
-from producers.cbm.magnet import Ray
-from producers.cbm.particles import NO_ROOM, TRACKED, Lineage, Span, allocate, enlist
-from producers.cbm.plan import tracks_per_collision
-from producers.cbm.primaries import Collisions, emit
-from producers.cbm.response import TRACK_TIME_LIMIT_PS, follow, launch
-from producers.cbm.settings import SimulationSettings
-from producers.cbm.spectra import size_at
-from producers.generators.collisions import Collisions as GivenCollisions
-from stream.data.field import Field
-from stream.data.hashing import mix
-from stream.data.tracks import LONG_SLICE_TRACKS
-from stream.data.truth import Origin
-from stream.kernels.simd import WIDTH
+from flesim.producers.cbm.batch import Collided, SimulatedBatch, join, stable_order
+from flesim.producers.cbm.decays import MOST_PRODUCTS, Brood, multiply
+from flesim.producers.cbm.detector import build_detector, most_conversion_chance
+from flesim.producers.cbm.generated import Catalogue, Generator, sizes
+from flesim.producers.cbm.generated import Collisions as GivenCollisions
+from flesim.producers.cbm.magnet import Ray
+from flesim.producers.cbm.particles import NO_ROOM, TRACKED, Lineage, Span, allocate, enlist
+from flesim.producers.cbm.plan import BeamPlan, Times, tracks_per_collision
+from flesim.producers.cbm.primaries import CollisionVertices, Emission, emit
+from flesim.producers.cbm.response import TRACK_TIME_LIMIT_PS, follow, launch
+from flesim.producers.cbm.settings import SimulationSettings
+from flesim.producers.cbm.spectra import size_at
+from flesim.producers.cbm.truth import TruthTables
+from flesim.stream.data.field import Field
+from flesim.stream.data.hashing import mix
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.data.tracks import LONG_SLICE_TRACKS, OVERLAP_PS, SLICE_TRACKS
+from flesim.stream.data.truth import Origin
+from flesim.stream.kernels.simd import WIDTH
 
 FIRST_CAPACITY = 1 << 15
 MOST_AT_ONCE = 8192
@@ -55,7 +54,7 @@ class Simulation:
         since = batch.time - times_ps[collision] + TRACK_TIME_LIMIT_PS
         return batch.in_order(stable_order(collision * 4 * TRACK_TIME_LIMIT_PS + since))
 
-    def batch(self, first: int, times_ps: Times, truth: bool, particles: bool = False) -> Batch:
+    def batch(self, first: int, times_ps: Times, truth: bool, particles: bool = False) -> SimulatedBatch:
         """Good until the next call."""
         if len(times_ps) <= self._at_once:
             return self._batch(first, times_ps, truth, particles)
@@ -63,7 +62,7 @@ class Simulation:
         parts = (self._batch(first + at, times_ps[at : at + self._at_once], truth, particles) for at in starts)
         return join([part.detached() for part in parts])
 
-    def _batch(self, first: int, times_ps: Times, truth: bool, all_particles: bool) -> Batch:
+    def _batch(self, first: int, times_ps: Times, truth: bool, all_particles: bool) -> SimulatedBatch:
         numbers = np.arange(first, first + len(times_ps))
         collisions, centrality = self._draw_collisions(numbers)
         given = (
@@ -81,9 +80,9 @@ class Simulation:
         slots = particles.slot.take(tracked)
         time = times_ps.take(collision) + self._flown.track_time.take(slots)
         if not truth:
-            return Batch(time, self._flown.track, slots, {}, count)
+            return SimulatedBatch(time, self._flown.track, slots, {}, count)
 
-        books = Books(particles, count, self._catalogue.table, tracked)
+        books = TruthTables(particles, count, self._catalogue.table, tracked)
         tables = {
             "tracks": books.tracks(),
             "decays": books.decays(*self._emission.primary_weights(counts, from_file)),
@@ -100,7 +99,7 @@ class Simulation:
                 "in_core": np.ones(len(numbers), np.bool_),
             },
         }
-        return Batch(
+        return SimulatedBatch(
             time,
             self._flown.track,
             slots,
@@ -108,7 +107,7 @@ class Simulation:
             count,
         )
 
-    def _draw_collisions(self, numbers: NDArray[np.int64]) -> tuple[Collisions, NDArray[np.float64]]:
+    def _draw_collisions(self, numbers: NDArray[np.int64]) -> tuple[CollisionVertices, NDArray[np.float64]]:
         keys = mix(numbers, self._salt)
         bits = mix(np.tile(keys, 4), np.repeat(np.arange(4), len(keys))).reshape(4, -1)
         share, depth, rarity, turn = ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
@@ -116,9 +115,9 @@ class Simulation:
         centrality = low + (high - low) * share if self._generator is None else np.full(len(keys), np.nan)
         radius, azimuth = beam.width_mm / 10 * np.sqrt(-2 * np.log(rarity)), 2 * np.pi * turn
         vertex = np.array([radius * np.cos(azimuth), radius * np.sin(azimuth), (depth - 0.5) * beam.target_um * 1e-4])
-        return Collisions(keys, size_at(centrality), *vertex.astype(np.float32)), centrality
+        return CollisionVertices(keys, size_at(centrality), *vertex.astype(np.float32)), centrality
 
-    def _simulate(self, collisions: Collisions, given: GivenCollisions | None, counts: NDArray[np.int64]) -> int:
+    def _simulate(self, collisions: CollisionVertices, given: GivenCollisions | None, counts: NDArray[np.int64]) -> int:
         """Fills the particles' columns a generation at a time, and returns how many there are."""
         particles, stop = self._particles, len(given.pdg) if given else 0
         if stop > len(particles.kind):
@@ -134,7 +133,7 @@ class Simulation:
             rows = Span(rows.stop, multiply(particles, rows, species, self._brood, self._conversion_chance))
         return rows.stop
 
-    def _place(self, given: GivenCollisions, collisions: Collisions) -> None:
+    def _place(self, given: GivenCollisions, collisions: CollisionVertices) -> None:
         """Puts a generator's particles in the first rows, and sets their collisions' sizes."""
         rows, kind = slice(len(given.pdg)), self._catalogue.kinds(given.pdg)
         collision = np.repeat(np.arange(len(given)), np.diff(given.offsets))
@@ -144,3 +143,37 @@ class Simulation:
         for column, values in zip(self._particles.born, (*vertex, given.px, given.py, given.pz, 0), strict=True):
             column[rows] = values
         collisions.size[:] = sizes(given, collision, self._catalogue.table.charge[kind])
+
+
+class BeamSource:
+    """One for each thread. A generator's file ends the stream, if `collisions` does not end it first."""
+
+    def __init__(
+        self,
+        settings: SimulationSettings,
+        field: Field,
+        seed: int,
+        collisions: int | None,
+        generator: Generator | None = None,
+        tracks: int = SLICE_TRACKS,
+    ) -> None:
+        if generator is not None:
+            collisions = len(generator) if collisions is None else min(collisions, len(generator))
+        self.plan = BeamPlan(settings, seed, collisions, tracks)
+        self._simulation = Simulation(settings, field, seed, generator)
+        self._truth = settings.truth
+
+    def make(self, number: int) -> TimeSlice:
+        start, stop = self.plan.core(number)
+        earliest, latest = start - OVERLAP_PS, stop + OVERLAP_PS
+        numbers = self.plan.between(earliest - TRACK_TIME_LIMIT_PS, latest + TRACK_TIME_LIMIT_PS)
+        times = self.plan.arrivals.times(numbers.start, numbers.stop)
+        in_core = (times >= start) & (times < stop)
+        batch = self._simulation.batch(numbers.start, times, self._truth)
+        if self._truth:
+            batch.truth["collisions"]["in_core"] = in_core
+
+        order = stable_order(batch.time - batch.time.min(initial=latest))
+        low, high = np.count_nonzero(batch.time < earliest), np.count_nonzero(batch.time < latest)
+        collided = batch.in_order(order[low:high])
+        return TimeSlice(number, int(in_core.sum()), {"tracks": collided.tracks}, collided.truth, start, stop)

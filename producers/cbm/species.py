@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream.data.channels import CHANNELS
-from stream.data.particles import K_SHORT, KAON, LAMBDA, MASS, OMEGA, PION, PROTON, XI
-from stream.data.truth import Origin
+from flesim.stream.data.channels import CHANNELS
+from flesim.stream.data.particles import K_SHORT, KAON, LAMBDA, MASS, OMEGA, PION, PROTON, XI
+from flesim.stream.data.truth import Origin
 
 PHOTON, ELECTRON, MUON, NEUTRINO, NEUTRON = 22, 11, 13, 14, 2112
 PI_ZERO, ETA, K_LONG, K_ZERO, SIGMA_ZERO, XI_ZERO = 111, 221, 130, 311, 3212, 3322
@@ -29,7 +29,7 @@ HADRON_OPACITY = 0.3
 Decays = dict[tuple[int, ...], float]
 
 
-class Species(NamedTuple):
+class ParticleType(NamedTuple):
     mass: float
     charge: int
     ctau: float = STABLE
@@ -96,64 +96,66 @@ _HYPERHELIUM_4_DECAYS: Decays = {
     (DEUTERON, PROTON, NEUTRON): 0.17,
 }
 _NUCLEI = {
-    DEUTERON: Species(1.875613, 1, opacity=HADRON_OPACITY),
-    TRITON: Species(2.808921, 1, opacity=HADRON_OPACITY),
-    HELIUM_3: Species(2.808392, 2, opacity=HADRON_OPACITY),
-    HELIUM_4: Species(3.727379, 2, opacity=HADRON_OPACITY),
+    DEUTERON: ParticleType(1.875613, 1, opacity=HADRON_OPACITY),
+    TRITON: ParticleType(2.808921, 1, opacity=HADRON_OPACITY),
+    HELIUM_3: ParticleType(2.808392, 2, opacity=HADRON_OPACITY),
+    HELIUM_4: ParticleType(3.727379, 2, opacity=HADRON_OPACITY),
 }
 
 
-def _hypernucleus(core: int, binding_mev: float, ctau: float, decays: Decays) -> Species:
+def _hypernucleus(core: int, binding_mev: float, ctau: float, decays: Decays) -> ParticleType:
     mass = _NUCLEI[core].mass + MASS[LAMBDA] - binding_mev / 1000
-    return Species(mass, _NUCLEI[core].charge, ctau, decays, *_HYPERON)
+    return ParticleType(mass, _NUCLEI[core].charge, ctau, decays, *_HYPERON)
 
 
 _PARTICLES = {
-    PHOTON: Species(0.0, 0, opacity=PHOTON_OPACITY),
-    ELECTRON: Species(0.000511, -1),
-    MUON: Species(0.105658, -1),
-    NEUTRINO: Species(0.0, 0),
-    PION: Species(MASS[PION], 1, 780.45, {(-MUON, NEUTRINO): 1}, *_IN_FLIGHT),
-    KAON: Species(MASS[KAON], 1, 371.1, _K_PLUS_DECAYS, *_IN_FLIGHT),
-    K_LONG: Species(MASS[K_SHORT], 0, 1534.0, _K_LONG_DECAYS, *_IN_FLIGHT),
-    PROTON: Species(MASS[PROTON], 1, opacity=HADRON_OPACITY),
-    NEUTRON: Species(0.939565, 0, opacity=HADRON_OPACITY),
+    PHOTON: ParticleType(0.0, 0, opacity=PHOTON_OPACITY),
+    ELECTRON: ParticleType(0.000511, -1),
+    MUON: ParticleType(0.105658, -1),
+    NEUTRINO: ParticleType(0.0, 0),
+    PION: ParticleType(MASS[PION], 1, 780.45, {(-MUON, NEUTRINO): 1}, *_IN_FLIGHT),
+    KAON: ParticleType(MASS[KAON], 1, 371.1, _K_PLUS_DECAYS, *_IN_FLIGHT),
+    K_LONG: ParticleType(MASS[K_SHORT], 0, 1534.0, _K_LONG_DECAYS, *_IN_FLIGHT),
+    PROTON: ParticleType(MASS[PROTON], 1, opacity=HADRON_OPACITY),
+    NEUTRON: ParticleType(0.939565, 0, opacity=HADRON_OPACITY),
     **_NUCLEI,
-    K_SHORT: Species(MASS[K_SHORT], 0, 2.6844, {_PI_PAIR: 0.692, (PI_ZERO, PI_ZERO): 0.307}, 0, Origin.KSHORT_DECAY),
-    LAMBDA: Species(
+    K_SHORT: ParticleType(
+        MASS[K_SHORT], 0, 2.6844, {_PI_PAIR: 0.692, (PI_ZERO, PI_ZERO): 0.307}, 0, Origin.KSHORT_DECAY
+    ),
+    LAMBDA: ParticleType(
         MASS[LAMBDA], 0, 7.845, {(PROTON, -PION): 0.641, (NEUTRON, PI_ZERO): 0.359}, 0, Origin.LAMBDA_DECAY
     ),
-    3222: Species(1.18937, 1, 2.404, {(PROTON, PI_ZERO): 0.516, (NEUTRON, PION): 0.483}, *_HYPERON),
-    3112: Species(1.197449, -1, 4.434, {(NEUTRON, -PION): 1}, *_HYPERON),
-    XI: Species(MASS[XI], -1, 4.91, {(LAMBDA, -PION): 1}, *_HYPERON),
-    XI_ZERO: Species(1.31486, 0, 8.71, {(LAMBDA, PI_ZERO): 1}, *_HYPERON),
-    OMEGA: Species(MASS[OMEGA], -1, 2.461, _OMEGA_DECAYS, *_HYPERON),
-    SIGMA_ZERO: Species(1.192642, 0, 0.0, {(LAMBDA, PHOTON): 1}),
-    PI_ZERO: Species(0.134977, 0, 0.0, {(PHOTON, PHOTON): 0.9883, (*_E_PAIR, PHOTON): 0.0117}),
+    3222: ParticleType(1.18937, 1, 2.404, {(PROTON, PI_ZERO): 0.516, (NEUTRON, PION): 0.483}, *_HYPERON),
+    3112: ParticleType(1.197449, -1, 4.434, {(NEUTRON, -PION): 1}, *_HYPERON),
+    XI: ParticleType(MASS[XI], -1, 4.91, {(LAMBDA, -PION): 1}, *_HYPERON),
+    XI_ZERO: ParticleType(1.31486, 0, 8.71, {(LAMBDA, PI_ZERO): 1}, *_HYPERON),
+    OMEGA: ParticleType(MASS[OMEGA], -1, 2.461, _OMEGA_DECAYS, *_HYPERON),
+    SIGMA_ZERO: ParticleType(1.192642, 0, 0.0, {(LAMBDA, PHOTON): 1}),
+    PI_ZERO: ParticleType(0.134977, 0, 0.0, {(PHOTON, PHOTON): 0.9883, (*_E_PAIR, PHOTON): 0.0117}),
     # The rest come only from generators' files.
-    K_ZERO: Species(MASS[K_SHORT], 0, 0.0, {(K_SHORT,): 0.5, (K_LONG,): 0.5}),
-    ETA: Species(0.547862, 0, 0.0, _ETA_DECAYS),
-    113: Species(0.77526, 0, 0.0, {_PI_PAIR: 1}),
-    213: Species(0.77511, 1, 0.0, {(PION, PI_ZERO): 1}),
-    223: Species(0.78266, 0, 0.0, {(*_PI_PAIR, PI_ZERO): 0.892, (PI_ZERO, PHOTON): 0.083, _PI_PAIR: 0.015}),
-    331: Species(0.95778, 0, 0.0, {(*_PI_PAIR, ETA): 0.425, (113, PHOTON): 0.295, (PI_ZERO, PI_ZERO, ETA): 0.224}),
-    333: Species(1.01946, 0, 0.0, {(KAON, -KAON): 0.499, (K_SHORT, K_LONG): 0.336, (*_PI_PAIR, PI_ZERO): 0.149}),
-    313: Species(0.89555, 0, 0.0, {(KAON, -PION): 2, (K_ZERO, PI_ZERO): 1}),
-    323: Species(0.89167, 1, 0.0, {(K_ZERO, PION): 2, (KAON, PI_ZERO): 1}),
-    2224: Species(1.232, 2, 0.0, {(PROTON, PION): 1}),
-    2214: Species(1.232, 1, 0.0, {(PROTON, PI_ZERO): 2, (NEUTRON, PION): 1}),
-    2114: Species(1.232, 0, 0.0, {(NEUTRON, PI_ZERO): 2, (PROTON, -PION): 1}),
-    1114: Species(1.232, -1, 0.0, {(NEUTRON, -PION): 1}),
-    3224: Species(1.38283, 1, 0.0, {(LAMBDA, PION): 0.88, (SIGMA_ZERO, PION): 0.06, (3222, PI_ZERO): 0.06}),
-    3214: Species(1.3837, 0, 0.0, {(LAMBDA, PI_ZERO): 0.88, (3222, -PION): 0.06, (3112, PION): 0.06}),
-    3114: Species(1.3872, -1, 0.0, {(LAMBDA, -PION): 0.88, (SIGMA_ZERO, -PION): 0.06, (3112, PI_ZERO): 0.06}),
-    3324: Species(1.5318, 0, 0.0, {(XI, PION): 2, (XI_ZERO, PI_ZERO): 1}),
-    3314: Species(1.535, -1, 0.0, {(XI_ZERO, -PION): 2, (XI, PI_ZERO): 1}),
-    3124: Species(1.5194, 0, 0.0, _LAMBDA_1520_DECAYS),
+    K_ZERO: ParticleType(MASS[K_SHORT], 0, 0.0, {(K_SHORT,): 0.5, (K_LONG,): 0.5}),
+    ETA: ParticleType(0.547862, 0, 0.0, _ETA_DECAYS),
+    113: ParticleType(0.77526, 0, 0.0, {_PI_PAIR: 1}),
+    213: ParticleType(0.77511, 1, 0.0, {(PION, PI_ZERO): 1}),
+    223: ParticleType(0.78266, 0, 0.0, {(*_PI_PAIR, PI_ZERO): 0.892, (PI_ZERO, PHOTON): 0.083, _PI_PAIR: 0.015}),
+    331: ParticleType(0.95778, 0, 0.0, {(*_PI_PAIR, ETA): 0.425, (113, PHOTON): 0.295, (PI_ZERO, PI_ZERO, ETA): 0.224}),
+    333: ParticleType(1.01946, 0, 0.0, {(KAON, -KAON): 0.499, (K_SHORT, K_LONG): 0.336, (*_PI_PAIR, PI_ZERO): 0.149}),
+    313: ParticleType(0.89555, 0, 0.0, {(KAON, -PION): 2, (K_ZERO, PI_ZERO): 1}),
+    323: ParticleType(0.89167, 1, 0.0, {(K_ZERO, PION): 2, (KAON, PI_ZERO): 1}),
+    2224: ParticleType(1.232, 2, 0.0, {(PROTON, PION): 1}),
+    2214: ParticleType(1.232, 1, 0.0, {(PROTON, PI_ZERO): 2, (NEUTRON, PION): 1}),
+    2114: ParticleType(1.232, 0, 0.0, {(NEUTRON, PI_ZERO): 2, (PROTON, -PION): 1}),
+    1114: ParticleType(1.232, -1, 0.0, {(NEUTRON, -PION): 1}),
+    3224: ParticleType(1.38283, 1, 0.0, {(LAMBDA, PION): 0.88, (SIGMA_ZERO, PION): 0.06, (3222, PI_ZERO): 0.06}),
+    3214: ParticleType(1.3837, 0, 0.0, {(LAMBDA, PI_ZERO): 0.88, (3222, -PION): 0.06, (3112, PION): 0.06}),
+    3114: ParticleType(1.3872, -1, 0.0, {(LAMBDA, -PION): 0.88, (SIGMA_ZERO, -PION): 0.06, (3112, PI_ZERO): 0.06}),
+    3324: ParticleType(1.5318, 0, 0.0, {(XI, PION): 2, (XI_ZERO, PI_ZERO): 1}),
+    3314: ParticleType(1.535, -1, 0.0, {(XI_ZERO, -PION): 2, (XI, PI_ZERO): 1}),
+    3124: ParticleType(1.5194, 0, 0.0, _LAMBDA_1520_DECAYS),
     HYPERTRITON: _hypernucleus(DEUTERON, 0.15, 7.195, _HYPERTRITON_DECAYS),  # 240 ps
     HYPERHYDROGEN_4: _hypernucleus(TRITON, 2.16, 6.535, _HYPERHYDROGEN_4_DECAYS),  # 218 ps
     HYPERHELIUM_4: _hypernucleus(HELIUM_3, 2.35, 7.495, _HYPERHELIUM_4_DECAYS),  # 250 ps
-    FAKE_PLUS: Species(MASS[PION], 1),
+    FAKE_PLUS: ParticleType(MASS[PION], 1),
 }
 
 
@@ -161,7 +163,7 @@ def conjugate(pdg: int) -> int:
     return pdg if pdg in SELF_CONJUGATE else -pdg
 
 
-def _antiparticle(species: Species) -> Species:
+def _antiparticle(species: ParticleType) -> ParticleType:
     decays = {tuple(map(conjugate, daughters)): share for daughters, share in species.decays.items()}
     return species._replace(charge=-species.charge, decays=decays)
 
@@ -188,7 +190,7 @@ class SpeciesTable(NamedTuple):
     """Whether the mode is one of the finder's channels."""
 
 
-def species_table(known: dict[int, Species]) -> SpeciesTable:
+def species_table(known: dict[int, ParticleType]) -> SpeciesTable:
     """`known` must start with SPECIES, so that KIND holds."""
     channels = {(channel.pdg, frozenset(channel.daughters)) for channel in CHANNELS.values()}
     rows = known.values()

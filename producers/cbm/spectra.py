@@ -12,7 +12,7 @@ NUCLEAR = (2212, 2112, 1000010020)
 """Species that the nuclei bring with them, so that their yields do not grow with energy."""
 
 
-class Spectrum(NamedTuple):
+class ThermalSpectrum(NamedTuple):
     """dN/dmT ∝ mT·exp(−mT/slope), times a Gaussian in rapidity about the centre of mass."""
 
     pdg: int
@@ -22,27 +22,27 @@ class Spectrum(NamedTuple):
 
 
 SPECTRA = {
-    "proton": Spectrum(2212, 170, 0.240, 0.85),
-    "pi_plus": Spectrum(211, 170, 0.150, 0.9),
-    "pi_minus": Spectrum(-211, 200, 0.150, 0.9),
-    "k_plus": Spectrum(321, 23, 0.215, 0.7),
-    "k_minus": Spectrum(-321, 6, 0.200, 0.65),
-    "deuteron": Spectrum(1000010020, 6.3, 0.330, 0.85),
-    "antiproton": Spectrum(-2212, 0.02, 0.200, 0.5),
-    "sigma_plus": Spectrum(3222, 5.5, 0.240, 0.6),
-    "sigma_minus": Spectrum(3112, 5.5, 0.240, 0.6),
-    "xi": Spectrum(3312, 0.4, 0.200, 0.5),
-    "antixi": Spectrum(-3312, 0.003, 0.200, 0.45),
-    "omega": Spectrum(3334, 0.005, 0.200, 0.45),
-    "antiomega": Spectrum(-3334, 0.0005, 0.200, 0.4),
-    "neutron": Spectrum(2112, 200, 0.240, 0.85),
-    "klong": Spectrum(130, 14, 0.215, 0.7),
-    "kshort": Spectrum(310, 14, 0.215, 0.7),
-    "lambda": Spectrum(3122, 16, 0.225, 0.6),
-    "antilambda": Spectrum(-3122, 0.024, 0.225, 0.5),
-    "xi_zero": Spectrum(3322, 0.4, 0.200, 0.5),
-    "sigma_zero": Spectrum(3212, 5, 0.215, 0.65),
-    "pi_zero": Spectrum(111, 185, 0.150, 0.9),
+    "proton": ThermalSpectrum(2212, 170, 0.240, 0.85),
+    "pi_plus": ThermalSpectrum(211, 170, 0.150, 0.9),
+    "pi_minus": ThermalSpectrum(-211, 200, 0.150, 0.9),
+    "k_plus": ThermalSpectrum(321, 23, 0.215, 0.7),
+    "k_minus": ThermalSpectrum(-321, 6, 0.200, 0.65),
+    "deuteron": ThermalSpectrum(1000010020, 6.3, 0.330, 0.85),
+    "antiproton": ThermalSpectrum(-2212, 0.02, 0.200, 0.5),
+    "sigma_plus": ThermalSpectrum(3222, 5.5, 0.240, 0.6),
+    "sigma_minus": ThermalSpectrum(3112, 5.5, 0.240, 0.6),
+    "xi": ThermalSpectrum(3312, 0.4, 0.200, 0.5),
+    "antixi": ThermalSpectrum(-3312, 0.003, 0.200, 0.45),
+    "omega": ThermalSpectrum(3334, 0.005, 0.200, 0.45),
+    "antiomega": ThermalSpectrum(-3334, 0.0005, 0.200, 0.4),
+    "neutron": ThermalSpectrum(2112, 200, 0.240, 0.85),
+    "klong": ThermalSpectrum(130, 14, 0.215, 0.7),
+    "kshort": ThermalSpectrum(310, 14, 0.215, 0.7),
+    "lambda": ThermalSpectrum(3122, 16, 0.225, 0.6),
+    "antilambda": ThermalSpectrum(-3122, 0.024, 0.225, 0.5),
+    "xi_zero": ThermalSpectrum(3322, 0.4, 0.200, 0.5),
+    "sigma_zero": ThermalSpectrum(3212, 5, 0.215, 0.65),
+    "pi_zero": ThermalSpectrum(111, 185, 0.150, 0.9),
 }
 """Charged species come first, so that the vectors that carry neutral ones can skip the field."""
 

@@ -6,14 +6,14 @@ which assumes a pion, Gaussian scattering and hits that all belong to the track.
 
 from typing import NamedTuple
 
-from producers.cbm.detector import Detector
-from producers.cbm.dice import Key, normal_pair, uniform
-from producers.cbm.flight import Traveller, load_ray
-from producers.cbm.magnet import Ray, stretch
-from stream.data.particles import MASS, PION
-from stream.kernels.compile import inline
-from stream.kernels.functions import circle, log
-from stream.kernels.lanes import HALF, ONE, TWO, ZERO, F, Index, Mask, Real, minimum, spread, sqrt, where, width
+from flesim.producers.cbm.detector import Detector
+from flesim.producers.cbm.flight import Traveller, load_ray
+from flesim.producers.cbm.magnet import Ray, stretch
+from flesim.producers.cbm.random import Key, normal_pair, uniform
+from flesim.stream.data.particles import MASS, PION
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.functions import circle, log
+from flesim.stream.kernels.lanes import HALF, ONE, TWO, ZERO, F, Index, Mask, Real, minimum, spread, sqrt, where, width
 
 PION_MASS = F(MASS[PION])
 PRIOR_POSITION, PRIOR_SLOPE, PRIOR_QP = F(0.1), F(0.03), F(0.3)
@@ -23,7 +23,7 @@ CORE_WIDTH = F(0.95)
 DRAW_PRIOR, DRAW_MIXED, DRAW_ANGLE, DRAW_AZIMUTH, DRAW_HIT_ERROR = 190, 200, 300, 400, 500
 
 
-class State(NamedTuple):
+class TrackState(NamedTuple):
     x: Real
     y: Real
     tx: Real
@@ -32,19 +32,19 @@ class State(NamedTuple):
 
 
 class Covariance(NamedTuple):
-    x: State
-    y: State
-    tx: State
-    ty: State
-    qp: State
+    x: TrackState
+    y: TrackState
+    tx: TrackState
+    ty: TrackState
+    qp: TrackState
 
 
 class Fit(NamedTuple):
-    error: State
+    error: TrackState
     covariance: Covariance
 
 
-class Step(NamedTuple):
+class StationStep(NamedTuple):
     """From one station to the one before. The kicks are the change of each slope, per unit of q/p."""
 
     dz: Real
@@ -53,36 +53,36 @@ class Step(NamedTuple):
 
 
 @inline
-def plus(a: State, factor: Real, b: State) -> State:
-    return State(
+def plus(a: TrackState, factor: Real, b: TrackState) -> TrackState:
+    return TrackState(
         a.x + factor * b.x, a.y + factor * b.y, a.tx + factor * b.tx, a.ty + factor * b.ty, a.qp + factor * b.qp
     )
 
 
 @inline
-def plus_outer(c: Covariance, factor: Real, v: State) -> Covariance:
+def plus_outer(c: Covariance, factor: Real, v: TrackState) -> Covariance:
     """C + factor·v·vᵀ. Only the lower triangle is kept, so the compiler drops the work on the rest."""
     x, y = plus(c.x, factor * v.x, v), plus(c.y, factor * v.y, v)
     tx, ty, qp = plus(c.tx, factor * v.tx, v), plus(c.ty, factor * v.ty, v), plus(c.qp, factor * v.qp, v)
     return Covariance(
-        State(x.x, y.x, tx.x, ty.x, qp.x),
-        State(y.x, y.y, tx.y, ty.y, qp.y),
-        State(tx.x, tx.y, tx.tx, ty.tx, qp.tx),
-        State(ty.x, ty.y, ty.tx, ty.ty, qp.ty),
+        TrackState(x.x, y.x, tx.x, ty.x, qp.x),
+        TrackState(y.x, y.y, tx.y, ty.y, qp.y),
+        TrackState(tx.x, tx.y, tx.tx, ty.tx, qp.tx),
+        TrackState(ty.x, ty.y, ty.tx, ty.ty, qp.ty),
         qp,
     )
 
 
 @inline
-def carry(v: State, step: Step) -> State:
+def carry(v: TrackState, step: StationStep) -> TrackState:
     """F·v, with the Jacobian F of a parabola."""
     turn_x, turn_y = step.kick_x * v.qp, step.kick_y * v.qp
     x, y = v.x + step.dz * (v.tx + HALF * turn_x), v.y + step.dz * (v.ty + HALF * turn_y)
-    return State(x, y, v.tx + turn_x, v.ty + turn_y, v.qp)
+    return TrackState(x, y, v.tx + turn_x, v.ty + turn_y, v.qp)
 
 
 @inline
-def transport(fit: Fit, step: Step) -> Fit:
+def transport(fit: Fit, step: StationStep) -> Fit:
     """F·C·Fᵀ: F on each row, and then the same sums among the rows."""
     c = fit.covariance
     x, y, tx, ty, qp = carry(c.x, step), carry(c.y, step), carry(c.tx, step), carry(c.ty, step), carry(c.qp, step)
@@ -92,7 +92,7 @@ def transport(fit: Fit, step: Step) -> Fit:
 
 
 @inline
-def measure(fit: Fit, row: State, residual: Real, variance: Real, used: Mask) -> Fit:
+def measure(fit: Fit, row: TrackState, residual: Real, variance: Real, used: Mask) -> Fit:
     """The update with one coordinate, whose row of the covariance is `row`. `variance` is the residual's."""
     weight = where(used, ONE / variance, ZERO)
     error = plus(fit.error, weight * residual, row)
@@ -124,8 +124,8 @@ def scatter(fit: Fit, traveller: Traveller, ray: Ray, station: int, detector: De
     true_angle, assumed_variance = angle * traveller.slowness, angle * angle * (ONE + PION_MASS * PION_MASS / (p * p))
     # What a deflection by a unit angle, in each of two directions at right angles, does to the slopes.
     zero, in_plane = spread(ZERO), sqrt(ONE + ray.tx * ray.tx)
-    first = State(zero, zero, along * in_plane, along * ray.tx * ray.ty / in_plane, zero)
-    second = State(zero, zero, zero, along * along / in_plane, zero)
+    first = TrackState(zero, zero, along * in_plane, along * ray.tx * ray.ty / in_plane, zero)
+    second = TrackState(zero, zero, zero, along * along / in_plane, zero)
     by_first, by_second = deflection(traveller.key, station, detector.stations.scattering_tail)
     error = plus(plus(fit.error, true_angle * by_first, first), true_angle * by_second, second)
     return Fit(error, plus_outer(plus_outer(fit.covariance, assumed_variance, first), assumed_variance, second))
@@ -136,13 +136,13 @@ def prior(traveller: Traveller) -> Fit:
     zero, sigma_qp = spread(ZERO), PRIOR_QP * traveller.qp
     position, slope = spread(PRIOR_POSITION * PRIOR_POSITION), spread(PRIOR_SLOPE * PRIOR_SLOPE)
     covariance = Covariance(
-        State(position, zero, zero, zero, zero),
-        State(zero, position, zero, zero, zero),
-        State(zero, zero, slope, zero, zero),
-        State(zero, zero, zero, slope, zero),
-        State(zero, zero, zero, zero, sigma_qp * sigma_qp),
+        TrackState(position, zero, zero, zero, zero),
+        TrackState(zero, position, zero, zero, zero),
+        TrackState(zero, zero, slope, zero, zero),
+        TrackState(zero, zero, zero, slope, zero),
+        TrackState(zero, zero, zero, zero, sigma_qp * sigma_qp),
     )
-    return Fit(State(zero, zero, zero, zero, sigma_qp * normal_pair(traveller.key, DRAW_PRIOR)[0]), covariance)
+    return Fit(TrackState(zero, zero, zero, zero, sigma_qp * normal_pair(traveller.key, DRAW_PRIOR)[0]), covariance)
 
 
 @inline
@@ -161,7 +161,7 @@ def fit_track(traveller: Traveller, hits: Index, trail: Ray, detector: Detector)
         on_track = unfinished & (hits >> station != 0)
         later, ray = ray, choose(on_track, load_ray(trail, station * width(), len(trail.x)), ray)
         later = choose(hits >> station + 1 != 0, later, ray)
-        fit = transport(fit, Step(ray.z - later.z, (ray.tx - later.tx) * per_qp, (ray.ty - later.ty) * per_qp))
+        fit = transport(fit, StationStep(ray.z - later.z, (ray.tx - later.tx) * per_qp, (ray.ty - later.ty) * per_qp))
         fit = add_hit(fit, traveller.key, station, detector, hits >> station & 1 != 0)
         fit = scatter(fit, traveller, ray, station, detector, on_track)
     mixed = uniform(traveller.key, DRAW_MIXED) < detector.tracking.mixed

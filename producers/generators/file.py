@@ -11,18 +11,17 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 
-from producers.cbm.foreign import species_of
-from producers.cbm.species import NEUTRON
-from producers.generators.collisions import Collisions
-from producers.generators.hepmc import HepmcReader
-from producers.generators.oscar import OscarReader
-from producers.generators.plausibility import NUCLEON_GEV, Sample, cm_rapidity
-from producers.generators.records import Frame, Lines, Malformed, Reader, Record
-from producers.generators.settings import GeneratorSettings
-from producers.generators.urqmd import UrqmdReader
-from stream.data.errors import BadInput, Implausible
-from stream.data.particles import LAMBDA, PROTON
-from stream.data.tables.formats import HEAD_BYTES, READ_ERRORS, format_of, open_bytes
+from flesim.producers.cbm.generated import Collisions, species_of
+from flesim.producers.cbm.species import NEUTRON
+from flesim.producers.generators.hepmc import HepmcReader
+from flesim.producers.generators.oscar import OscarReader
+from flesim.producers.generators.plausibility import NUCLEON_GEV, GeneratorSample, cm_rapidity
+from flesim.producers.generators.records import CollisionRecord, Lines, Malformed, Rapidities, Reader
+from flesim.producers.generators.settings import GeneratorSettings
+from flesim.producers.generators.urqmd import UrqmdReader
+from flesim.stream.data.particles import LAMBDA, PROTON
+from flesim.stream.errors import BadInput, Implausible
+from flesim.stream.io.formats import HEAD_BYTES, READ_ERRORS, format_of, open_bytes
 
 READERS: dict[str, Callable[[Lines], Reader]] = {"urqmd": UrqmdReader, "oscar": OscarReader, "hepmc": HepmcReader}
 BLOCK_BYTES = 1 << 22
@@ -48,7 +47,7 @@ class GeneratorFile:
         weakref.finalize(self, _close, self._handles)
         self._held = (0, b"")
         """The end of the file and where that starts, while it is being opened."""
-        self._latest: dict[int, Record] = {}
+        self._latest: dict[int, CollisionRecord] = {}
         """The collisions of the last read, as the next one overlaps it."""
         self._known: set[int] = set()
 
@@ -78,7 +77,7 @@ class GeneratorFile:
                 f"and number {weights[2]:,} (counted from 0) {weights[1]:g}. Generate unweighted ones."
             )
         records = self._sample()
-        sample, settings = Sample(records), self._settings
+        sample, settings = GeneratorSample(records), self._settings
         if fault := sample.wrong_units():
             raise Implausible(f"{self._path}: {fault}.")
 
@@ -117,10 +116,10 @@ class GeneratorFile:
         pdg = np.concatenate([np.empty(0, np.int32), *(record.pdg for record in records)])
         return Collisions(np.cumsum([0, *counts]), pdg, px, py, np.cosh(boost) * pz + np.sinh(boost) * energy)
 
-    def _filled_records(self) -> Iterator[Record]:
+    def _filled_records(self) -> Iterator[CollisionRecord]:
         return (record for record in map(self._record, range(len(self))) if len(record.pdg))
 
-    def _sample(self) -> list[Record]:
+    def _sample(self) -> list[CollisionRecord]:
         records, particles = [], 0
         for record in self._filled_records():
             records.append(record)
@@ -129,7 +128,7 @@ class GeneratorFile:
                 break
         return records
 
-    def _target_rapidity(self, record: Record) -> float:
+    def _target_rapidity(self, record: CollisionRecord) -> float:
         asked, stated = self._settings.frame, record.frame
         if stated is not None and (asked is None or not len(record.pdg)):
             return stated.target
@@ -140,7 +139,7 @@ class GeneratorFile:
         raise BadInput(
             f"{self._path} does not state its frame and beam energy. Add --set generator.frame=lab, or --set "
             "generator.frame=cm --set generator.beam_momentum=P, with P in GeV/c per nucleon on the fixed target. "
-            f"{Sample(self._sample()).suggestion()}"
+            f"{GeneratorSample(self._sample()).suggestion()}"
         )
 
     def _scan(self) -> tuple[list[int], int]:
@@ -154,7 +153,7 @@ class GeneratorFile:
         self._held = (position - len(before) - len(previous), before + previous)
         return cuts, position
 
-    def _record(self, number: int) -> Record:
+    def _record(self, number: int) -> CollisionRecord:
         start = int(self._edges[number])
         record = self._parsed(self._reader.parse, start, int(self._edges[number + 1]))
         if self._known.issuperset(record.pdg.tolist()) and not record.unknown:
@@ -218,11 +217,11 @@ class GeneratorFile:
             raise BadInput(f"cannot read {self._path}: {error}") from None
 
 
-def _contradicts(stated: Frame | None, target_rapidity: float) -> bool:
+def _contradicts(stated: Rapidities | None, target_rapidity: float) -> bool:
     return stated is not None and abs(stated.target - target_rapidity) > 0.02
 
 
-def _beam_momentum(frame: Frame) -> float:
+def _beam_momentum(frame: Rapidities) -> float:
     return NUCLEON_GEV * math.sinh(frame.beam - frame.target)
 
 

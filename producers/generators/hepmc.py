@@ -11,18 +11,18 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from producers.generators.records import (
-    Frame,
+from flesim.producers.generators.records import (
+    CollisionRecord,
     Lines,
     Malformed,
-    Record,
+    Rapidities,
     checked_momentum,
     numbers,
     require,
     shown,
     whole,
 )
-from stream.data.field import Doubles
+from flesim.stream.data.field import Doubles
 
 NUMBER, ORIGIN, PDG, MOMENTUM, STATUS = 0, 1, 2, [6, 3, 4, 5], 8
 FINAL, DECAYED, BEAM = 1, 2, 4
@@ -74,7 +74,7 @@ class HepmcReader:
         if not any(line.startswith(b"hepmc::asciiv3-end") for line in lines):
             raise Malformed(len(lines) - 1, "the file is truncated: it lacks HepMC::Asciiv3-END_EVENT_LISTING")
 
-    def parse(self, lines: Lines) -> Record:
+    def parse(self, lines: Lines) -> CollisionRecord:
         start = next((place for place, line in enumerate(lines) if line.startswith((b"e ", b"p "))), 0)
         event = _EVENT.match(lines[start])
         if event is None:
@@ -134,11 +134,11 @@ def _descendants(ancestors: NDArray[np.bool_], mothers: NDArray[np.int64]) -> ND
         found = children
 
 
-def _oriented(pdg: NDArray[np.int32], momentum: Doubles, beams: Doubles) -> Record:
+def _oriented(pdg: NDArray[np.int32], momentum: Doubles, beams: Doubles) -> CollisionRecord:
     """The target is the beam particle at rest or, if both move, the one that moves towards −z."""
     if len(beams) != 2 or not (np.abs(beams[:, 3]) < beams[:, 0]).all():
-        return Record(pdg, momentum)
+        return CollisionRecord(pdg, momentum)
     target, beam = sorted(math.atanh(pz / energy) for energy, _, _, pz in beams.tolist())
     if abs(beam) < 0.01 < -target:
-        return Record(pdg, momentum * [1, -1, 1, -1], Frame(-beam, -target))
-    return Record(pdg, momentum, Frame(target, beam) if beam > target else None)
+        return CollisionRecord(pdg, momentum * [1, -1, 1, -1], Rapidities(-beam, -target))
+    return CollisionRecord(pdg, momentum, Rapidities(target, beam) if beam > target else None)

@@ -10,7 +10,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from producers.generators.records import Lines, Malformed, Record, checked_momentum, numbers, shown, whole
+from flesim.producers.generators.records import (
+    CollisionRecord,
+    Lines,
+    Malformed,
+    checked_momentum,
+    numbers,
+    shown,
+    whole,
+)
 
 _TITLE = re.compile(rb"#!(?:oscar2013\w*|ascii\w*)\s+(\S+)\s+(.*)")
 _END = re.compile(rb"#[ \t]*event[^\n]*[ \t]end\b[^\n]*\n?")
@@ -48,7 +56,7 @@ class OscarReader:
         if any(not line.startswith(b"#") or b"event" in line for line in lines):
             raise Malformed(len(lines) - 1, "the file is truncated: its last collision has no line '# event N end'")
 
-    def parse(self, lines: Lines) -> Record:
+    def parse(self, lines: Lines) -> CollisionRecord:
         markers = self._markers(lines)
         closing = markers[-1][1]
         final: list[int] = []
@@ -63,7 +71,7 @@ class OscarReader:
         _check_final_block(markers)
         rows = numbers(lines, final, self._width)
         momentum = checked_momentum(np.take(rows, self._momentum, axis=1), final)
-        return Record(whole(rows[:, self._pdg], final, "the PDG code"), momentum)
+        return CollisionRecord(whole(rows[:, self._pdg], final, "the PDG code"), momentum)
 
     def _markers(self, lines: Lines) -> list[tuple[int, re.Match[bytes]]]:
         markers: list[tuple[int, re.Match[bytes]]] = []

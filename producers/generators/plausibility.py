@@ -14,10 +14,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from producers.cbm.species import NEUTRON, SPECIES
-from producers.generators.records import Record
-from stream.data.field import Doubles
-from stream.data.particles import MASS, PION, PROTON
+from flesim.producers.cbm.species import NEUTRON, SPECIES
+from flesim.producers.generators.records import CollisionRecord
+from flesim.stream.data.field import Doubles
+from flesim.stream.data.particles import MASS, PION, PROTON
 
 NUCLEON_GEV = MASS[PROTON]
 SIGMAS = 3
@@ -42,10 +42,10 @@ def cm_rapidity(beam_momentum: float) -> float:
     return math.asinh(beam_momentum / NUCLEON_GEV) / 2
 
 
-class Sample:
+class GeneratorSample:
     """Some collisions that have particles, in the file's own frame."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[CollisionRecord]) -> None:
         self._counts = [len(record.pdg) for record in records]
         self._pdg = np.concatenate([record.pdg for record in records]).astype(np.int64)
         self._energy, px, py, self._pz = np.concatenate([record.momentum for record in records]).T
@@ -165,7 +165,7 @@ class Sample:
         return bool(np.abs(np.percentile(rapidity, [0.5, 99.5]) - rapidity.mean()).max() < 2.2 * rapidity.std())
 
 
-def _balance(records: Sequence[Record]) -> bool:
+def _balance(records: Sequence[CollisionRecord]) -> bool:
     """Whether the transverse momenta cancel far better than by chance, which leaves a share near 1."""
     transverse = [record.momentum[:, 1:3] for record in records if record.momentum[:, 1:3].any()]
     left = [(momenta.sum(axis=0) ** 2).sum() / (momenta**2).sum() for momenta in transverse]

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from stream.data.field import Doubles
+from flesim.stream.data.field import Doubles
 
 HIGHEST_GEV = 1e7
 
@@ -24,7 +24,7 @@ class Malformed(Exception):
 
 
 @dataclass(frozen=True)
-class Frame:
+class Rapidities:
     """Rapidities along z, in the file's own frame."""
 
     target: float
@@ -32,11 +32,11 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Record:
+class CollisionRecord:
     pdg: NDArray[np.int32]
     momentum: Doubles
     """A row of (E, px, py, pz) in GeV per particle, in the file's own frame."""
-    frame: Frame | None = None
+    frame: Rapidities | None = None
     unknown: tuple[str, ...] = ()
     """The kinds of particle that it also holds, and that have no PDG code here."""
 
@@ -53,7 +53,7 @@ class Reader(Protocol):
     def records(self, cuts: list[int], size: int) -> list[int]:
         """The edges of the file's records."""
 
-    def parse(self, lines: Lines) -> Record: ...
+    def parse(self, lines: Lines) -> CollisionRecord: ...
 
     def check_end(self, lines: Lines) -> None:
         """Given the lines from the last cut to the end of the file."""

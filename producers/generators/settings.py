@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
-from stream.data.settings import Section
+from flesim.stream.settings import Section
 
 
 class GeneratorSettings(Section):

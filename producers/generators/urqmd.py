@@ -10,18 +10,18 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from producers.generators.records import (
-    Frame,
+from flesim.producers.generators.records import (
+    CollisionRecord,
     Lines,
     Malformed,
-    Record,
+    Rapidities,
     checked_momentum,
     numbers,
     require,
     shown,
     whole,
 )
-from stream.data.field import Doubles
+from flesim.stream.data.field import Doubles
 
 MOMENTUM, MASS, SPECIES, CHARGE, COLLISIONS = slice(4, 8), 8, 9, 11, 13
 FEWEST_COLUMNS = 15
@@ -81,7 +81,7 @@ class UrqmdReader:
     def check_end(self, lines: Lines) -> None:
         """The format has no last line: a truncated file shows in its last record."""
 
-    def parse(self, lines: Lines) -> Record:
+    def parse(self, lines: Lines) -> CollisionRecord:
         body = next((place + 1 for place, line in enumerate(lines) if line.startswith(b"pvec:")), len(lines))
         if body == len(lines):
             raise Malformed(body - 1, "the collision is truncated: it ends before its particles")
@@ -106,7 +106,7 @@ class UrqmdReader:
         # Option 28 gives the nucleons that have not collided each other's Fermi momenta, and leaves their energies
         untouched = (species == 1) & (rows[:, COLLISIONS] <= 0)
         momentum[untouched, 0] = np.hypot.reduce(rows[untouched, MOMENTUM.start + 1 : MASS + 1], axis=1)
-        return Record(pdg[pdg != 0], checked_momentum(momentum, places)[pdg != 0], _frame(header), unknown)
+        return CollisionRecord(pdg[pdg != 0], checked_momentum(momentum, places)[pdg != 0], _frame(header), unknown)
 
 
 def _last_snapshot(lines: Lines, place: int) -> tuple[list[int], range, int]:
@@ -156,11 +156,11 @@ def _pdg(table: dict[int, dict[int, int]], species: int, charge: int, place: int
     return sign * table[abs(species)][sign * charge]
 
 
-def _frame(header: bytes) -> Frame | None:
+def _frame(header: bytes) -> Rapidities | None:
     """The header gives the velocities of the file's frame as seen from the target and from the projectile."""
     betas = _BETAS.search(header)
     try:
-        frame = None if betas is None else Frame(-math.atanh(float(betas[2])), -math.atanh(float(betas[3])))
+        frame = None if betas is None else Rapidities(-math.atanh(float(betas[2])), -math.atanh(float(betas[3])))
     except ValueError:
         return None
     return frame if frame is not None and frame.beam > frame.target else None

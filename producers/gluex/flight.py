@@ -1,11 +1,16 @@
-"""The true flight of one particle, from the target until it decays, interacts, stops or leaves the hall."""
+"""The true flight of one particle, from the target until it decays, interacts, stops or leaves the hall.
+
+The hadronic figures are estimates, tuned to the paper's cuts and its Table 1.
+"""
 
 import math
 from typing import NamedTuple
 
-from producers.gluex.dice import Dice, exponential, uniform
-from producers.gluex.geometry import BCAL, CELLS, FCAL, MAGNET, PASSIVE, cell_of
-from producers.gluex.motion import (
+import numpy as np
+
+from flesim.producers.gluex.calorimeters import cascade, deposit, hadronic, light_yield
+from flesim.producers.gluex.geometry import BCAL, CELLS, FCAL, MAGNET, PASSIVE, cell_of
+from flesim.producers.gluex.motion import (
     AT_REST_GEV,
     LONGEST_PATH,
     Record,
@@ -18,10 +23,47 @@ from producers.gluex.motion import (
     reach,
     stopping_power,
 )
-from producers.gluex.showers import cascade, deposit, hadronic, light_yield
-from producers.gluex.species import ANNIHILATES, DECAYS
-from stream.data.gluex import ELECTRON, LIGHT_CM_PER_NS, PHOTON
-from stream.kernels.compile import compiled, inline
+from flesim.producers.gluex.random import RandomState, exponential, uniform
+from flesim.stream.data.gluex import ELECTRON, LIGHT_CM_PER_NS, PHOTON, SPECIES
+from flesim.stream.kernels.compile import compiled, inline
+
+ABSORBED, DECAYS, ANNIHILATES = range(3)
+
+
+class Behaviour(NamedTuple):
+    lifetime_ns: float = math.inf
+    at_rest: int = ABSORBED
+    cross_section: float = 0.0
+    """Inelastic, over a fast nucleon's."""
+    released_gev: float = 0.0
+    """What an interaction frees besides the kinetic energy."""
+    late_chance: float = 0.0
+    """That a shower has a slow part: neutrons, or a K⁺ that stops and decays."""
+    late_ns: float = 0.0
+    """The mean delay of that part."""
+
+
+BEHAVIOURS = {
+    "p": Behaviour(cross_section=1.0, late_chance=0.05, late_ns=1.5),
+    "pbar": Behaviour(at_rest=ANNIHILATES, cross_section=2.2, released_gev=1.88, late_chance=0.3, late_ns=3.0),
+    "K+": Behaviour(12.38, DECAYS, cross_section=0.6, released_gev=0.2, late_chance=0.55, late_ns=5.0),
+    "K-": Behaviour(12.38, ANNIHILATES, cross_section=1.2, released_gev=0.49, late_chance=0.1, late_ns=1.5),
+    "mu+": Behaviour(2197.0, DECAYS),
+    "mu-": Behaviour(2197.0),
+    "pi+": Behaviour(26.03, DECAYS, cross_section=1.15, released_gev=0.07, late_chance=0.6, late_ns=4.0),
+    "pi-": Behaviour(26.03, ANNIHILATES, cross_section=1.15, released_gev=0.14, late_chance=0.6, late_ns=4.0),
+    "e+": Behaviour(),
+    "e-": Behaviour(),
+    "gamma": Behaviour(),
+    "KL": Behaviour(51.16, cross_section=1.0, released_gev=0.5, late_chance=0.4, late_ns=1.5),
+    "n": Behaviour(cross_section=1.0, late_chance=0.4, late_ns=1.5),
+}
+
+PARTICLES = np.array(
+    [(species.pdg, species.charge, species.mass, *BEHAVIOURS[species.name]) for species in SPECIES],
+    [("pdg", int), ("charge", int), ("mass", float), *Behaviour.__annotations__.items()],
+)
+"""In the order of SPECIES, for compiled code."""
 
 GATE_NS = 500.0
 """A stopped particle that decays later than this belongs to no event."""
@@ -49,12 +91,12 @@ def sampled_ionisation(p: float, mass: float) -> float:
 
 
 @compiled
-def fly(particle: Record, state: State, crossed: Record, shower: Record, spots: Record, dice: Dice) -> Flight:
+def fly(particle: Record, state: State, crossed: Record, shower: Record, spots: Record, rng: RandomState) -> Flight:
     """Notes each part that it crosses, and leaves its spots in the first calorimeter that it enters."""
     mass, charge = particle.mass, particle.charge
     is_photon, is_electron = particle.pdg == PHOTON, abs(particle.pdg) == ELECTRON
-    life_left = particle.lifetime_ns * exponential(dice)
-    free_paths_left = exponential(dice)
+    life_left = particle.lifetime_ns * exponential(rng)
+    free_paths_left = exponential(rng)
     while True:
         ring, plane = cell_of(state.at.x, state.at.y, state.at.z)
         if ring < 0 or state.path > LONGEST_PATH:
@@ -90,18 +132,18 @@ def fly(particle: Record, state: State, crossed: Record, shower: Record, spots: 
             break
         life_left -= length * mass / (LIGHT_CM_PER_NS * before.p)
         free_paths_left -= length * per_cm
-        if is_electron and uniform(dice) < PHOTONS_PER_RADIATION_LENGTH * length / cell.radiation_length:
-            kept = 1.0 - SOFTEST_PHOTON ** uniform(dice)
+        if is_electron and uniform(rng) < PHOTONS_PER_RADIATION_LENGTH * length / cell.radiation_length:
+            kept = 1.0 - SOFTEST_PHOTON ** uniform(rng)
             state = State(state.at, state.heading, kept * state.p, state.time, state.path)
 
     available = kinetic(state.p, mass) + particle.released_gev
     if not absorbing:
-        made_tracks = is_photon or uniform(dice) > math.exp(-((available / SECONDARIES_GEV) ** 2))
+        made_tracks = is_photon or uniform(rng) > math.exp(-((available / SECONDARIES_GEV) ** 2))
         return Flight(False, made_tracks, False)
     if cell.part == MAGNET:
         return Flight(False, False, False)
     if is_photon or is_electron:
-        cascade(shower, spots, state, available, dice)
+        cascade(shower, spots, state, available, rng)
         return Flight(False, False, False)
-    hadronic(shower, spots, state, available, particle, dice)
+    hadronic(shower, spots, state, available, particle, rng)
     return Flight(False, False, True)

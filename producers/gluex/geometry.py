@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream.data.gluex import TARGET_END, TARGET_START
-from stream.kernels.compile import inline
+from flesim.stream.data.gluex import TARGET_END, TARGET_START
+from flesim.stream.kernels.compile import inline
 
 PASSIVE, START_COUNTER, CDC, FDC, DIRC, TOF, BCAL, FCAL, MAGNET = range(9)
 PARTS = MAGNET + 1

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from producers.gluex.geometry import PLANES, RADII, field_tesla
-from stream.data.gluex import LIGHT_CM_PER_NS
-from stream.kernels.compile import compiled, inline
+from flesim.producers.gluex.geometry import PLANES, RADII, field_tesla
+from flesim.stream.data.gluex import LIGHT_CM_PER_NS
+from flesim.stream.kernels.compile import compiled, inline
 
 GEV_PER_TESLA_CM = 0.00299792458
 NUDGE = 0.02

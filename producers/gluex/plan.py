@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from stream.data.settings import Section
+from flesim.stream.settings import Section
 
 
 class GunSettings(Section):

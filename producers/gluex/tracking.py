@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from producers.gluex.dice import Dice, normal, uniform
-from producers.gluex.geometry import (
+from flesim.producers.gluex.calorimeters import scatter
+from flesim.producers.gluex.geometry import (
     BCAL,
     CDC,
     CDC_STRAW,
@@ -25,7 +25,7 @@ from producers.gluex.geometry import (
     TOF,
     cell_of,
 )
-from producers.gluex.motion import (
+from flesim.producers.gluex.motion import (
     AT_REST_GEV,
     LONGEST_PATH,
     Record,
@@ -45,8 +45,8 @@ from producers.gluex.motion import (
     stopping_power,
     unit,
 )
-from producers.gluex.showers import scatter
-from stream.kernels.compile import compiled, inline
+from flesim.producers.gluex.random import RandomState, normal, uniform
+from flesim.stream.kernels.compile import compiled, inline
 
 HIT_EFFICIENCY, TRACK_EFFICIENCY, FEWEST_HITS, MOST_STRAWS = 0.95, 0.96, 6, 45
 GAS_GEV_PER_CM, PLASTIC_GEV_PER_CM = 1.84e-6, 1.8e-3
@@ -61,37 +61,37 @@ MATCH_CM = 25.0
 
 
 @inline
-def smeared_ionisation(crossing: Record, scale: float, width: float, dice: Dice) -> float:
-    return float(scale * crossing.ionisation / crossing.length * math.exp(width * normal(dice)))
+def smeared_ionisation(crossing: Record, scale: float, width: float, rng: RandomState) -> float:
+    return float(scale * crossing.ionisation / crossing.length * math.exp(width * normal(rng)))
 
 
 @compiled
-def count_hits(crossed: float, dice: Dice) -> int:
+def count_hits(crossed: float, rng: RandomState) -> int:
     hits = 0
-    for _ in range(int(crossed + uniform(dice))):
-        hits += uniform(dice) < HIT_EFFICIENCY
+    for _ in range(int(crossed + uniform(rng))):
+        hits += uniform(rng) < HIT_EFFICIENCY
     return hits
 
 
 @compiled
-def find_track(crossed: Record, mass: float, row: Record, dice: Dice) -> bool:
+def find_track(crossed: Record, mass: float, row: Record, rng: RandomState) -> bool:
     """Fills the features that no hypothesis changes. False if the track is not found."""
-    row.CDChits = count_hits(min(crossed[CDC].across / CDC_STRAW, MOST_STRAWS), dice)
-    row.FDChits = count_hits(crossed[FDC].along / FDC_PACKAGE * FDC_PLANES, dice)
-    if row.CDChits + row.FDChits < FEWEST_HITS or uniform(dice) > TRACK_EFFICIENCY:
+    row.CDChits = count_hits(min(crossed[CDC].across / CDC_STRAW, MOST_STRAWS), rng)
+    row.FDChits = count_hits(crossed[FDC].along / FDC_PACKAGE * FDC_PLANES, rng)
+    if row.CDChits + row.FDChits < FEWEST_HITS or uniform(rng) > TRACK_EFFICIENCY:
         return False
     if row.CDChits > 0:
-        row.dEdxCDC = smeared_ionisation(crossed[CDC], GAS_GEV_PER_CM, IONISATION_WIDTH / math.sqrt(row.CDChits), dice)
+        row.dEdxCDC = smeared_ionisation(crossed[CDC], GAS_GEV_PER_CM, IONISATION_WIDTH / math.sqrt(row.CDChits), rng)
     if row.FDChits > 0:
-        row.dEdxFDC = smeared_ionisation(crossed[FDC], GAS_GEV_PER_CM, IONISATION_WIDTH / math.sqrt(row.FDChits), dice)
+        row.dEdxFDC = smeared_ionisation(crossed[FDC], GAS_GEV_PER_CM, IONISATION_WIDTH / math.sqrt(row.FDChits), rng)
     if crossed[START_COUNTER].length > 0.0:
-        row.dEdxSc = smeared_ionisation(crossed[START_COUNTER], PLASTIC_GEV_PER_CM, 0.2, dice)
-        row.tofSc = crossed[START_COUNTER].time + START_COUNTER_NS * normal(dice)
+        row.dEdxSc = smeared_ionisation(crossed[START_COUNTER], PLASTIC_GEV_PER_CM, 0.2, rng)
+        row.tofSc = crossed[START_COUNTER].time + START_COUNTER_NS * normal(rng)
     if crossed[TOF].length > 0.0:
-        row.dEdxTOF = smeared_ionisation(crossed[TOF], PLASTIC_GEV_PER_CM, 0.12, dice)
-        row.tofTOF = crossed[TOF].time + TOF_NS * normal(dice)
+        row.dEdxTOF = smeared_ionisation(crossed[TOF], PLASTIC_GEV_PER_CM, 0.12, rng)
+        row.tofTOF = crossed[TOF].time + TOF_NS * normal(rng)
     if crossed[DIRC].length > 0.0 and SILICA_INDEX * beta(crossed[DIRC].p, mass) > 1.0:
-        row.thetac = math.acos(1.0 / (SILICA_INDEX * beta(crossed[DIRC].p, mass))) + CHERENKOV_RAD * normal(dice)
+        row.thetac = math.acos(1.0 / (SILICA_INDEX * beta(crossed[DIRC].p, mass))) + CHERENKOV_RAD * normal(rng)
     return True
 
 
@@ -101,17 +101,17 @@ def first_chamber(crossed: Record) -> int:
 
 
 @compiled
-def measure(start: State, crossed: Record, mass: float, row: Record, dice: Dice) -> State:
+def measure(start: State, crossed: Record, mass: float, row: Record, rng: RandomState) -> State:
     """The vertex and direction as fitted, with the momentum that the track had on entering the chambers."""
     p = crossed[first_chamber(crossed)].p
     speed, sine = beta(p, mass), max(across(start.heading), 0.1)
     few_hits = math.sqrt(max(24.0 / (row.CDChits + row.FDChits), 1.0))
     resolution = math.hypot(MOMENTUM_SCATTERING / speed, MOMENTUM_PER_GEV * p) * few_hits
-    heading = unit(moved(start.heading, scatter(dice, 1.0), math.hypot(SCATTERING_RAD_GEV / (speed * p), ANGLE_RAD)))
-    error = scatter(dice, 1.0)
+    heading = unit(moved(start.heading, scatter(rng, 1.0), math.hypot(SCATTERING_RAD_GEV / (speed * p), ANGLE_RAD)))
+    error = scatter(rng, 1.0)
     at = moved(start.at, Vector(VERTEX_CM[0] * error.x, VERTEX_CM[0] * error.y, VERTEX_CM[1] * error.z / sine), 1.0)
     row.xTrack, row.yTrack, row.zTrack = at
-    return State(at, heading, p * math.exp(resolution * normal(dice)), 0.0, 0.0)
+    return State(at, heading, p * math.exp(resolution * normal(rng)), 0.0, 0.0)
 
 
 @compiled

@@ -1,1 +1,1 @@
-"""What travels: time slices, tracks, candidates, truth and their tables; the field and particle constants."""
+"""What travels: time slices, tracks, candidates and truth; and the geometry, the field and the channels."""

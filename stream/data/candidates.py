@@ -38,6 +38,7 @@ DAUGHTER = {
 }
 """Each with a suffix: `_pos` and `_neg` for a V⁰; `_v0` and `_bachelor` for a cascade."""
 
+TRACK_ROWS = ("track_pos", "track_neg", "track_bachelor")
 INDICES = {
     "event_row": "the event's place among the events handed to the finder",
     "track_pos": "row of the positive track (a cascade's: of its V⁰'s)",

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream.data.particles import KAON, MASS, PION, PROTON
+from flesim.stream.data.particles import KAON, MASS, PION, PROTON
 
 LIGHT_CM_PER_NS = 29.9792458
 TARGET_START, TARGET_CENTRE, TARGET_END = 50.0, 65.0, 80.0

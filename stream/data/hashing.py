@@ -1,20 +1,23 @@
-"""Hashes of event identities, for prescales and the run's digest."""
+"""Hashes of 64-bit numbers, for prescales, the run's digest and the simulations' random keys."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+
+
+def splitmix(state: Any) -> Any:
+    """A step of SplitMix64, on uint64: arrays, or in a kernel single numbers."""
+    bits = state + GOLDEN_GAMMA
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
 
 def salted(value: Any, salt: Any) -> Any:
-    """Two rounds of the SplitMix64 finaliser, on uint64: arrays, or in a kernel single numbers."""
-    state = np.uint64(0)
-    for word in (value, salt):
-        state = word + state + np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        state = state ^ (state >> np.uint64(31))
-    return state
+    return splitmix(splitmix(value) + salt)
 
 
 def mix(values: NDArray[np.integer], salt: NDArray[np.integer] | int) -> NDArray[np.uint64]:

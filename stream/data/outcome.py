@@ -1,6 +1,7 @@
 """What a worker makes of a slice, and what an experiment plugs into the worker to get there."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream.data.timeslice import TimeSlice
+from flesim.stream.data.timeslice import TimeSlice
 
 Counts = Mapping[str, NDArray[np.int64]]
 """By tally name. Integers, so that totals do not depend on the order of slices."""
@@ -62,3 +63,32 @@ class Processor(Protocol):
 
     def process(self, time_slice: TimeSlice) -> Outcome:
         """Raises BadInput, before any kernel runs, if the slice's columns or index ranges are wrong."""
+
+
+TallyVector = NDArray[np.int64]
+
+
+class TallyLayout:
+    def __init__(self, tallies: Sequence[Tally]) -> None:
+        self.tallies = tallies
+        self.size = 0
+        self._places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        for tally in tallies:
+            start, self.size = self.size, self.size + math.prod(tally.shape)
+            self._places[tally.name] = slice(start, self.size), tally.shape
+
+    def pack(self, counts: Counts) -> TallyVector:
+        """A tally that is left out counts as zeros."""
+        vector = np.zeros(self.size, np.int64)
+        for name, values in counts.items():
+            place, shape = self._places[name]
+            array = np.asarray(values)
+            if array.shape != shape:
+                raise ValueError(f"the counts of {name} have the shape {array.shape}, not {shape}")
+            vector[place] = array.ravel()
+        return vector
+
+    def unpack(self, vector: TallyVector) -> Counts:
+        """New tallies go last, so a vector that was stored before they existed only lacks them."""
+        held = {name: where for name, where in self._places.items() if where[0].stop <= len(vector)}
+        return {name: vector[place].reshape(shape) for name, (place, shape) in held.items()}

@@ -1,6 +1,7 @@
 """CBM tracks as they travel and as reconstruction takes them. Units: cm, GeV, ps."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -39,3 +40,10 @@ class Events:
 
     def __len__(self) -> int:
         return len(self.identity)
+
+
+class TrackEvents(NamedTuple):
+    """Tracks with their events built."""
+
+    tracks: pa.RecordBatch
+    events: Events

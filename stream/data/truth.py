@@ -8,6 +8,8 @@ from enum import IntEnum
 
 import pyarrow as pa
 
+from flesim.stream.data.channels import CHANNELS
+
 
 class Origin(IntEnum):
     """What made a particle, or a track."""
@@ -85,3 +87,20 @@ PARTICLES = pa.schema(
     ]
 )
 """Every particle at its birth, but for photons that cannot convert. Too large to travel: `simulate` writes it."""
+
+LABELS = ("signal", "physical", "ghost")
+SIGNAL, PHYSICAL, GHOST = range(3)
+"""What a candidate can be."""
+
+FATES = ("alone", "merged", "split", "missed")
+"""What event building can make of a collision."""
+
+
+class TruthLevel(IntEnum):
+    NONE = 0
+    MOTHERS = 1
+    """A table's mc_* columns. They label V⁰s, but cannot link a cascade's tracks or give an efficiency."""
+    FULL = 2
+
+    def labels(self, channel: str) -> bool:
+        return self >= (TruthLevel.FULL if CHANNELS[channel].v0 else TruthLevel.MOTHERS)

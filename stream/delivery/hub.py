@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import zmq
 
-from stream.delivery import protocol, wire
-from stream.delivery.protocol import BEATS_TO_SILENCE, Hello, Message
-from stream.delivery.settings import EVERY_ADDRESS
-from stream.delivery.sockets import Socket, received, send
+from flesim.stream.delivery import protocol, wire
+from flesim.stream.delivery.protocol import BEATS_TO_SILENCE, Hello, Message
+from flesim.stream.delivery.settings import EVERY_ADDRESS
+from flesim.stream.delivery.sockets import Socket, received, send
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from stream.delivery.wire import BadFrame, Frame
+from flesim.stream.delivery.wire import BadFrame, Frame
 
 AVAILABLE = hasattr(os, "memfd_create")
 MOST_SLOTS = 64

@@ -14,14 +14,13 @@ from typing import Any
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from stream.data.errors import BadInput, FlesimError
-from stream.delivery import protocol, wire
-from stream.delivery.metrics import Metrics
-from stream.delivery.process import StopRequests
-from stream.delivery.protocol import BEATS_TO_SILENCE, Message
-from stream.delivery.secret import Secret
-from stream.delivery.settings import DeliverySettings
-from stream.delivery.sockets import Socket, Sockets, received, send
+from flesim.stream.delivery import protocol, wire
+from flesim.stream.delivery.metrics import Metrics
+from flesim.stream.delivery.process import StopRequests
+from flesim.stream.delivery.protocol import BEATS_TO_SILENCE, Message
+from flesim.stream.delivery.settings import DeliverySettings
+from flesim.stream.delivery.sockets import Secret, Socket, Sockets, received, send
+from flesim.stream.errors import BadInput, FlesimError
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ class Link:
         self._monitor: Socket | None = None
         self._next_beat = 0.0
         self._unheard = self._alone = 0
-        self._finished = False
+        self.finished = False
         self._lock = threading.Lock()
         self._busy_beats_left: float | None = None
 
@@ -95,7 +94,7 @@ class Link:
 
     def over(self, idle: bool) -> bool:
         """After a signal a role stays for the selector's drain. If there is none, it goes once it is idle."""
-        if self._finished or self._stops.count > 1 or (self._stops.count and self.run is None):
+        if self.finished or self._stops.count > 1 or (self._stops.count and self.run is None):
             return True
         if not self.leaving:
             return False
@@ -195,7 +194,7 @@ class Link:
                 case protocol.Welcome():
                     self.run, self.metrics.ready = message.run, True
                 case protocol.Finished():
-                    self._finished = True
+                    self.finished = True
                 case protocol.Refused():
                     raise BadInput(f"{self._selector} refused this process: {message.reason}")
                 case protocol.Rejoin():

@@ -8,8 +8,8 @@ from typing import Any
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from stream.delivery.protocol import Beat
-from stream.delivery.sockets import cannot_listen
+from flesim.stream.delivery.protocol import Beat
+from flesim.stream.delivery.sockets import cannot_listen
 
 PREFIX = "flesim_"
 SECONDS_BUCKETS = [round(step * 10.0**decade, 7) for decade in range(-4, 2) for step in (1, 1.5, 2, 3, 4, 5, 7)] + [100]

@@ -43,21 +43,21 @@ class Background:
 
     def __init__(self, name: str) -> None:
         self._thread = ThreadPoolExecutor(1, name)
-        self._bell, self._button = socket.socketpair()
+        self._reader, self._writer = socket.socketpair()
 
     def fileno(self) -> int:
-        return self._bell.fileno()
+        return self._reader.fileno()
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         future = self._thread.submit(job)
-        future.add_done_callback(lambda done: done.cancelled() or self._button.send(b"!"))
+        future.add_done_callback(lambda done: done.cancelled() or self._writer.send(b"!"))
         return future
 
     def clear(self) -> None:
-        """Call it only when the poll has reported the bell."""
-        self._bell.recv(4096)
+        """Call it only when the poll has reported `fileno`."""
+        self._reader.recv(4096)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
-        self._bell.close()
-        self._button.close()
+        self._reader.close()
+        self._writer.close()

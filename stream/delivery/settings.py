@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from stream.data.settings import Bytes, Seconds, Section
+from flesim.stream.settings import Bytes, Seconds, Section
 
 LOOPBACK = "127.0.0.1"
 EVERY_ADDRESS = "0.0.0.0"

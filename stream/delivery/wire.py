@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import msgpack
 import pyarrow as pa
 
-from stream.data.errors import BadInput
-from stream.data.timeslice import TimeSlice
-from stream.delivery.protocol import VERSION, Message, Slice
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.delivery.protocol import VERSION, Message, Slice
+from flesim.stream.errors import BadInput
 
 Frame = Any
 """Anything with the buffer protocol."""

@@ -23,7 +23,8 @@ ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 INLINE: dict[str, Any] = {"forceinline": True, "error_model": "numpy"}
 
 _ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from ((?:stream|producers|consumers|flesim)[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+"""Holds stream/, producers/ and consumers/, in which all kernels lie."""
+_IMPORT = re.compile(r"^from (flesim[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def inline(function: Function) -> Function:
@@ -94,7 +95,7 @@ def _fingerprint(module: str) -> str:
     waiting = [module, *(f"{__package__}.{path.stem}" for path in Path(__file__).parent.glob("*.py"))]
     while waiting:
         name = waiting.pop()
-        path = _ROOT.joinpath(*name.split(".")).with_suffix(".py")
+        path = _ROOT.joinpath(*name.split(".")[1:]).with_suffix(".py")
         if name not in sources and path.is_file():
             sources[name] = path.read_text(encoding="utf-8")
             for package, names in _IMPORT.findall(sources[name]):

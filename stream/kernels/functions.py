@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from stream.kernels.compile import Function, compiled, inline
-from stream.kernels.lanes import HALF, ONE, TWO, Array, F, Index, Real, where
-from stream.kernels.simd import I32, INDICES, REALS, WIDTH, Call, primitive
+from flesim.stream.data.columns import Array
+from flesim.stream.kernels.compile import Function, compiled, inline
+from flesim.stream.kernels.lanes import HALF, ONE, TWO, F, Index, Real, where
+from flesim.stream.kernels.simd import I32, INDICES, REALS, WIDTH, Call, primitive
 
 LN2, ROOT2 = F(math.log(2)), F(math.sqrt(2))
 MANTISSA_BITS, EXPONENT_BIAS = 23, 127

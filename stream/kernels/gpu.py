@@ -6,9 +6,9 @@ from typing import Any
 
 from numba import config, cuda
 
-from stream.data.errors import BadInput
-from stream.kernels.device import Device, Kernel
-from stream.kernels.lanes import Array
+from flesim.stream.data.columns import Array
+from flesim.stream.errors import BadInput
+from flesim.stream.kernels.device import Device, Kernel
 
 WARPS_PER_BLOCK = 2
 """Few, because events differ a hundredfold in size and a block lasts as long as its largest."""
@@ -18,7 +18,7 @@ WARPS_PER_BLOCK = 2
 def grid(kernel: Kernel) -> Any:
     """The kernel as a CUDA launch, with a warp for each work item."""
     if not config.ENABLE_CUDASIM:  # the simulator runs plain Python, where a work item has one lane
-        import stream.kernels.warp  # noqa: F401
+        from flesim.stream.kernels import warp  # noqa: F401
 
     def launch(items: int, arguments: tuple[Any, ...]) -> None:
         item = cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y

@@ -13,9 +13,9 @@ A loop reads `for start in range(first, stop, width())`. Lanes at or past `stop`
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stream.kernels.compile import inline
+from flesim.stream.data.columns import Array as Array
+from flesim.stream.kernels.compile import inline
 
 Real: TypeAlias = Any
 """float32, in lanes or as a scalar."""
@@ -23,7 +23,6 @@ Index: TypeAlias = Any
 """int32, in lanes or as a scalar."""
 Mask: TypeAlias = Any
 """bool, in lanes or as a scalar. Combine with & and |, and negate with `unless`."""
-Array: TypeAlias = NDArray[Any]
 
 F = np.float32
 """Wraps every constant: on a GPU, one Python float would promote a whole expression to float64."""

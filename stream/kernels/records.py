@@ -8,8 +8,9 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, get_type_hints
 
-from stream.kernels import lanes
-from stream.kernels.compile import inline
+from flesim.stream.data.columns import Array
+from flesim.stream.kernels import lanes
+from flesim.stream.kernels.compile import inline
 
 
 def leaves(record: Any) -> list[str]:
@@ -51,13 +52,13 @@ def row_writer(record: Any) -> Callable[..., Any]:
 
 
 @inline
-def element(column: lanes.Array, index: int) -> Any:
+def element(column: Array, index: int) -> Any:
     """Reads one scalar, where `load` and `gather` read lanes."""
     return column[index]
 
 
 @inline
-def set_element(column: lanes.Array, value: Any, index: int) -> None:
+def set_element(column: Array, value: Any, index: int) -> None:
     column[index] = value
 
 

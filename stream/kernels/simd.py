@@ -17,8 +17,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from stream.kernels import lanes
-from stream.kernels.compile import compiled_as
+from flesim.stream.kernels import lanes
+from flesim.stream.kernels.compile import compiled_as
 
 _FEATURES = (get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES).split(",")
 WIDTH = 16 if "+avx512f" in _FEATURES and not numba.config.CPU_NAME else 8

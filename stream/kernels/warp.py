@@ -10,8 +10,8 @@ import numpy as np
 from numba import cuda
 from numba.cuda.extending import overload
 
-from stream.kernels import lanes
-from stream.kernels.compile import INLINE
+from flesim.stream.kernels import lanes
+from flesim.stream.kernels.compile import INLINE
 
 WARP = 32
 _ALL = 0xFFFFFFFF

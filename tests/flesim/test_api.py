@@ -10,14 +10,14 @@ import pyarrow as pa
 import pytest
 
 import flesim
-from flesim import search, search_file
-from stream.data.channels import CHANNELS
-from stream.data.errors import BadInput
-from stream.data.tables import ordering, parquet
-from stream.data.tables.fields import FieldSettings
-from stream.data.tables.reading import read_table
-from stream.data.tables.tracks import TYPES
-from stream.data.tables.writing import write_table
+from flesim import search
+from flesim import search as search_file
+from flesim.stream.data.channels import CHANNELS
+from flesim.stream.errors import BadInput
+from flesim.stream.io import ordering, parquet
+from flesim.stream.io.fields import FieldSettings, field_notes
+from flesim.stream.io.tables import read_table, write_table
+from flesim.stream.io.tracks import TYPES
 from tests.support.user_tables import command
 
 FORMATS_PAGE = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
@@ -120,7 +120,7 @@ def test_other_kinds_of_table_are_searched_and_written_or_else_refused(tracks, t
 @pytest.mark.parametrize("threads", [2, 0])
 def test_find_gives_rows_of_an_unsorted_file_larger_than_memory(tmp_path, tracks, small_pieces, dropped, threads):
     order = np.argsort(-tracks["event"].to_numpy() % 7, kind="stable")
-    write_table(tmp_path / "t.parquet", tracks.drop_columns(dropped).take(order), FieldSettings())
+    write_table(tmp_path / "t.parquet", tracks.drop_columns(dropped).take(order), field_notes(FieldSettings()))
     command("find", tmp_path / "t.parquet", "--model", "none", "--threads", threads, "--out", tmp_path / "c.parquet")
     found, expected = read_table(tmp_path / "c.parquet"), flesim.find_lambdas(tracks.drop_columns(dropped))
     for name in ("track_pos", "track_neg"):
@@ -130,7 +130,7 @@ def test_find_gives_rows_of_an_unsorted_file_larger_than_memory(tmp_path, tracks
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "root"])
 def test_find_reads_and_writes_each_format(tmp_path, tracks, suffix, capsys):
-    write_table(tmp_path / f"t.{suffix}", tracks, FieldSettings())
+    write_table(tmp_path / f"t.{suffix}", tracks, field_notes(FieldSettings()))
     command("find", tmp_path / f"t.{suffix}", "--out", tmp_path / f"c.{suffix}")
     found, expected = read_table(tmp_path / f"c.{suffix}"), flesim.find_lambdas(tracks, model="default")
     assert_equal(found, expected)
@@ -140,7 +140,7 @@ def test_find_reads_and_writes_each_format(tmp_path, tracks, suffix, capsys):
 
 @pytest.mark.parametrize("dropped", [[], ["event"]], ids=["ready built", "from time"])
 def test_no_tracks_give_an_empty_table_with_every_column(tmp_path, tracks, dropped):
-    write_table(tmp_path / "t.csv", tracks.drop_columns(dropped)[:0], None)
+    write_table(tmp_path / "t.csv", tracks.drop_columns(dropped)[:0])
     command("find", tmp_path / "t.csv", "--model", "none", "--field-tesla", 1, "--out", tmp_path / "c.parquet")
     for found in (read_table(tmp_path / "c.parquet"), flesim.find_lambdas(tracks.drop_columns(dropped)[:0])):
         assert_equal(found, flesim.find_lambdas(tracks)[:0])
@@ -183,7 +183,7 @@ def test_broken_tracks_are_skipped_aloud_and_counted_once(tmp_path, tracks, smal
     with pytest.warns(UserWarning, match=message):
         found = flesim.find_lambdas(broken)
     assert (found["track_pos"].to_numpy() % 100 > 1).all() and (found["track_neg"].to_numpy() % 100 > 1).all()
-    write_table(tmp_path / "t.parquet", broken, FieldSettings())
+    write_table(tmp_path / "t.parquet", broken, field_notes(FieldSettings()))
     with pytest.warns(UserWarning, match=message):
         command("find", tmp_path / "t.parquet", "--out", tmp_path / "c.parquet")
 
@@ -208,7 +208,7 @@ def test_a_wrong_argument_is_named(tracks, arguments, cause):
 
 @pytest.mark.parametrize(("dropped", "cause"), [([], "does not record its magnetic field"), (["qp"], "column qp")])
 def test_bad_input_is_one_line_and_status_2(tmp_path, tracks, dropped, cause):
-    write_table(tmp_path / "t.parquet", tracks.drop_columns(dropped), None)
+    write_table(tmp_path / "t.parquet", tracks.drop_columns(dropped))
     words = [sys.executable, "-m", "flesim", "find", tmp_path / "t.parquet", "--out", tmp_path / "c.parquet"]
     done = subprocess.run(words, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and cause in done.stderr

@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from flesim.config import assembled, load_settings, presets, write_settings
+from flesim.config import assembled, load_settings, presets
+from flesim.settings.schema import write_settings
 from flesim.settings_reference import reference
-from stream.data.errors import BadInput
-from stream.data.settings import Section
+from flesim.stream.errors import BadInput
+from flesim.stream.settings import Section
 
 
 def loaded(folder, text, *overrides):

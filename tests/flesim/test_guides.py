@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from flesim.cli import build_app
-from flesim.stress import study
+from flesim.studies.stress import study
 from tests.support.files_samples import lab_collisions, urqmd_text
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -2,16 +2,16 @@ import math
 
 import pytest
 
-from producers.cbm.plan import BeamPlan
-from producers.cbm.settings import SimulationSettings
-from producers.gluex.plan import GunPlan, GunSettings
-from producers.lane import orders, schedule_origin
-from producers.pacing import LoadSettings, Pacing
-from producers.replay import ReplayPlan, Share
-from producers.settings import PartitionSettings
-from producers.supply import Supply
-from stream.data.errors import BadInput
-from stream.delivery import protocol, wire
+from flesim.producers.buffer import SliceEncoder
+from flesim.producers.cbm.plan import BeamPlan
+from flesim.producers.cbm.settings import SimulationSettings
+from flesim.producers.gluex.plan import GunPlan, GunSettings
+from flesim.producers.replay import ReplayPlan, Share
+from flesim.producers.role import orders, schedule_origin
+from flesim.producers.settings import PartitionSettings
+from flesim.stream.delivery import protocol, wire
+from flesim.stream.delivery.pacing import LoadSettings, Pacing
+from flesim.stream.errors import BadInput
 from tests.support.delivery_experiment import Counting, CountingSettings
 
 EXPERIMENT = Counting(CountingSettings(per_slice=10))
@@ -21,7 +21,7 @@ WHOLE = PartitionSettings()
 @pytest.mark.parametrize("events", [0, 1, 10, 34, 35, 36, 70, 93, 100])
 def test_a_replay_offers_exactly_the_collisions_asked_for_and_no_identity_twice(events):
     share = Share(ReplayPlan(EXPERIMENT.plan, 35, events), WHOLE)
-    supply = Supply(share, EXPERIMENT.source, events, 0, 1e6)
+    supply = SliceEncoder(share, EXPERIMENT.source, events, 0, 1e6)
     slices = [wire.decode_slice(*supply.make(number)) for number in range(share.slices)]
     assert [one.collisions for one in slices] == [share.collisions(number) for number in range(share.slices)]
     identities = {event + one.shift for one in slices for event in one.data["tracks"]["event"].to_pylist()}
@@ -29,7 +29,7 @@ def test_a_replay_offers_exactly_the_collisions_asked_for_and_no_identity_twice(
 
 
 def test_a_replayed_slice_reuses_the_frames_of_its_entry():
-    supply = Supply(Share(ReplayPlan(EXPERIMENT.plan, 35, None), WHOLE), EXPERIMENT.source, None, 0, 1e6)
+    supply = SliceEncoder(Share(ReplayPlan(EXPERIMENT.plan, 35, None), WHOLE), EXPERIMENT.source, None, 0, 1e6)
     assert supply.make(9).frames[0] is supply.make(1).frames[0]
     assert (supply.make(9).message.stream_number, supply.make(9).message.shift) == (9, 2 * 10**9)
 
@@ -64,14 +64,14 @@ def test_a_stretch_of_slices_is_counted_as_one_by_one(plan_of, partition, events
 
 def test_padding_adds_its_bytes_for_each_collision():
     share = Share(EXPERIMENT.plan(10), WHOLE)
-    plain, padded = (Supply(share, EXPERIMENT.source, 10, padding, 1e6).make(0) for padding in (0, 250e3))
+    plain, padded = (SliceEncoder(share, EXPERIMENT.source, 10, padding, 1e6).make(0) for padding in (0, 250e3))
     assert padded.size - plain.size == 2_500_000
     assert wire.decode_slice(*padded) == wire.decode_slice(*plain)
 
 
 def test_a_slice_past_the_frame_limit_is_refused_by_name():
     with pytest.raises(BadInput, match=r"slice 0 .* delivery\.max_frame"):
-        Supply(Share(EXPERIMENT.plan(10), WHOLE), EXPERIMENT.source, 10, 0, 100)
+        SliceEncoder(Share(EXPERIMENT.plan(10), WHOLE), EXPERIMENT.source, 10, 0, 100)
 
 
 def test_a_resumed_lane_makes_its_gaps_first_and_owes_nothing_for_the_downtime():

@@ -2,12 +2,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from producers.table import TableStream
-from stream.data.errors import BadInput
-from stream.data.tables import ordering, parquet, pieces
-from stream.data.tables.writing import write_table
-from stream.data.tracks import EVENTS, OVERLAP_PS, TRACKS
-from stream.data.truth import TRACK_TRUTH
+from flesim.producers.table import TableStream
+from flesim.stream.data.tracks import EVENTS, OVERLAP_PS, TRACKS
+from flesim.stream.data.truth import TRACK_TRUTH
+from flesim.stream.errors import BadInput
+from flesim.stream.io import ordering, parquet, pieces
+from flesim.stream.io.tables import write_table
 from tests.support.files_samples import random_tracks
 from tests.support.user_tables import simulated
 
@@ -24,7 +24,7 @@ def streamed(tmp_path, monkeypatch):
 
     def stream(table, collisions=None, tracks=100):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.parquet"
-        write_table(path, table, None)
+        write_table(path, table)
         source = TableStream(path, collisions, tracks)
         return source, [source.make(number) for number in range(source.slices)]
 
@@ -125,7 +125,7 @@ def test_a_table_that_makes_no_stream_is_refused(streamed, monkeypatch, table, c
 @pytest.mark.parametrize("beam", ["rate=100kHz", "rate=10MHz", "rate=20MHz", "pile_up=false"])
 def test_without_event_numbers_collisions_that_pile_up_are_counted_too(tmp_path, beam):
     table = simulated(4000, f"simulation.beam.{beam}", "simulation.centrality=[0.3, 0.8]")
-    write_table(tmp_path / "t.parquet", table.drop_columns("event"), None)
+    write_table(tmp_path / "t.parquet", table.drop_columns("event"))
     for asked, expected in ((None, pytest.approx(4000, rel=0.03)), (1001, 1001), (1, 1)):
         plans = [TableStream(tmp_path / "t.parquet", asked, tracks) for tracks in (1000, 30_000)]
         assert [sum(map(plan.collisions, range(plan.slices))) for plan in plans] == [expected] * 2

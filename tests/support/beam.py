@@ -2,9 +2,9 @@
 
 import functools
 
-from producers.cbm.settings import SimulationSettings
-from producers.cbm.source import BeamSource
-from stream.data.field import Dipole
+from flesim.producers.cbm.settings import SimulationSettings
+from flesim.producers.cbm.simulation import BeamSource
+from flesim.stream.data.field import Dipole
 
 
 @functools.cache

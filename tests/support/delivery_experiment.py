@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from flesim.settings import RunSettings
-from stream.data.hashing import mix
-from stream.data.outcome import Outcome, Tally
-from stream.data.timeslice import TimeSlice
+from flesim.stream.data.hashing import mix
+from flesim.stream.data.outcome import Outcome, Tally
+from flesim.stream.data.timeslice import TimeSlice
 
 NAME = "tests.support.delivery_experiment:Counting"
 

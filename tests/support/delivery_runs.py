@@ -12,10 +12,11 @@ import psutil
 import pyarrow as pa
 from prometheus_client.parser import text_string_to_metric_families
 
-from consumers.store.reading import read_kept
-from flesim.config import load_settings, write_settings
+from flesim.config import load_settings
+from flesim.consumers.store.reading import read_kept
 from flesim.experiments import experiment_for
 from flesim.launch.folder import RunFolder
+from flesim.settings.schema import write_settings
 from tests.support.delivery_experiment import NAME
 
 CHECKOUT = Path(__file__).parents[2]

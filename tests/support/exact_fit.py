@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 from scipy.optimize import least_squares
 
-from stream.data.field import KAPPA
-from stream.data.particles import LAMBDA, MASS, OMEGA, PION, PROTON, XI
-from stream.data.tracks import COVARIANCE, STATE, TRACKS, Events
+from flesim.stream.data.field import KAPPA
+from flesim.stream.data.particles import LAMBDA, MASS, OMEGA, PION, PROTON, XI
+from flesim.stream.data.tracks import COVARIANCE, STATE, TRACKS, Events
 
 VERTEX_SIGMA = np.array([1e-3, 1e-3, 5e-3])
 

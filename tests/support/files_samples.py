@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.optimize import brentq
 
-from stream.data.tracks import COVARIANCE, PRIMARY_VERTEX, STATE
+from flesim.stream.data.tracks import COVARIANCE, PRIMARY_VERTEX, STATE
 
 NUCLEON = 0.938272089
 BEAM_MOMENTUM = 12.0

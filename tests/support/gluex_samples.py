@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from consumers.gluex.rows import Rows
+from flesim.consumers.gluex.rows import HypothesisRows
+from flesim.producers.gluex.gun import fire
+from flesim.stream.data.gluex import ROWS, SPECIES
 from flesim.studies.pid.dataset import Split
-from producers.gluex.gun import fire
-from stream.data.gluex import ROWS, SPECIES
 
 PER_SPECIES = 12_000
 
@@ -19,10 +19,10 @@ def shots():
 
 @functools.cache
 def split():
-    rows = Rows.of(shots().rows)
+    rows = HypothesisRows.of(shots().rows)
     return Split(rows, np.asarray(shots().fired["pdg"])[rows["event"]], {"origin": "a test"})
 
 
 def rows_of(*rows):
     """Each is a dictionary of the columns that are not missing."""
-    return Rows({name: np.array([row.get(name, np.nan) for row in rows]) for name in ROWS.names})
+    return HypothesisRows({name: np.array([row.get(name, np.nan) for row in rows]) for name in ROWS.names})

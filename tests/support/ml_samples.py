@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from consumers.inference.card import unnamed_classes
+from flesim.consumers.inference.card import unnamed_classes
 from flesim.training.samples import Samples
 
 

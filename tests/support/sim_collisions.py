@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from producers.cbm.settings import SimulationSettings
-from producers.cbm.simulation import Simulation
-from producers.generators.collisions import Collisions
-from stream.data.field import Dipole
+from flesim.producers.cbm.generated import Collisions
+from flesim.producers.cbm.settings import SimulationSettings
+from flesim.producers.cbm.simulation import Simulation
+from flesim.stream.data.field import Dipole
 
 NO_FAKES = {"tracking": {"fakes": 0}}
 

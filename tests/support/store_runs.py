@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from consumers.store import layout
-from consumers.store.reading import read_kept
-from consumers.store.settings import StoreSettings
-from consumers.store.writing import Commit, Store
-from stream.delivery.wire import encode_batch
+from flesim.consumers.store import layout
+from flesim.consumers.store.reading import read_kept
+from flesim.consumers.store.settings import StoreSettings
+from flesim.consumers.store.writing import Commit, Store
+from flesim.stream.delivery.wire import encode_batch
 
 ROWS = 100
 

@@ -5,12 +5,12 @@ import pyarrow as pa
 
 from flesim.cli import build_app
 from flesim.config import load_settings
-from producers.cbm.export import track_columns
-from producers.cbm.plan import BeamPlan
-from producers.cbm.simulation import Simulation
-from stream.data.field import Dipole
-from stream.data.tables.writing import write_table
-from stream.data.tracks import PRIMARY_VERTEX
+from flesim.producers.cbm.export import track_columns
+from flesim.producers.cbm.plan import BeamPlan
+from flesim.producers.cbm.simulation import Simulation
+from flesim.stream.data.field import Dipole
+from flesim.stream.data.tracks import PRIMARY_VERTEX
+from flesim.stream.io.tables import write_table
 
 TRUTH = ["mc_pdg", "mc_mother", "mc_mother_pdg"]
 
@@ -60,7 +60,7 @@ def in_units(table, length=1.0, qp=1.0):
 def write_dipole_map(path, place=(0, 0, 0), length=1.0):
     points = [axis.ravel() for axis in np.meshgrid([-60.0, 60.0], np.arange(-50.0, 51, 5), np.arange(-10.0, 111, 5))]
     columns = [*((axis + by) * length for axis, by in zip(points, place, strict=True)), *Dipole().at(*points)]
-    write_table(path, pa.table(columns, names=["x", "y", "z", "bx", "by", "bz"]), None)
+    write_table(path, pa.table(columns, names=["x", "y", "z", "bx", "by", "bz"]))
     return path
 
 

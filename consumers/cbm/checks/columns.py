@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stream.data.batches import Columns
-from stream.data.tables.ordering import run_edges
-from stream.data.tracks import LONGEST_EVENT_PS, Events
-from stream.kernels.lanes import Array
+from flesim.stream.data.columns import Array, Columns
+from flesim.stream.data.hashing import GOLDEN_GAMMA
+from flesim.stream.data.tracks import LONGEST_EVENT_PS, Events
+from flesim.stream.io.ordering import run_edges
 
 ENOUGH = 50
 """Tracks that a share of them needs, to mean anything."""
@@ -79,7 +79,7 @@ def _time_of_flight(m2: Array) -> Iterator[str]:
 def _repeats(tracks: Columns, events: Events) -> Iterator[str]:
     event = np.repeat(np.arange(len(events), dtype=np.uint64), np.diff(events.offsets))
     for name in ("x", "y", "tx", "qp"):
-        event = event * np.uint64(0x9E3779B97F4A7C15) + tracks[name].view(np.uint32)
+        event = event * GOLDEN_GAMMA + tracks[name].view(np.uint32)
     ordered = np.sort(event[np.isfinite(tracks["x"] + tracks["qp"]) & (tracks["qp"] != 0)])
     if (repeated := np.count_nonzero(ordered[1:] == ordered[:-1])) > len(event) / 4:
         yield f"{repeated:,} of its first {len(event):,} tracks repeat another of their event. Was a file joined twice?"

@@ -14,23 +14,40 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from consumers.cbm.checks.columns import ENOUGH, column_faults, median
-from consumers.cbm.checks.field import place_faults, strength_faults
-from consumers.cbm.checks.meeting import Meeting, axis_crossing, crossing, fit_meeting, impacts, usable_tracks
-from consumers.cbm.checks.searched import OPEN, VERTEX_TRACKS, Searched, centre, misplaced_peak, roundest, search
-from consumers.cbm.reconstruction.events import events_of_piece
-from consumers.cbm.reconstruction.field_model import FieldModel, fit_field
-from consumers.cbm.reconstruction.settings import FinderSettings
-from stream.data.batches import Columns, columns_of
-from stream.data.channels import CHANNELS
-from stream.data.errors import Implausible
-from stream.data.field import Field, Scaled, Uniform
-from stream.data.tables.fields import FieldSettings
-from stream.data.tables.ordering import OrderedTracks, Rows, joined, key_column, keyed, separate_runs
-from stream.data.tables.pieces import pieces
-from stream.data.target import ORIGIN, Target
-from stream.data.tracks import LONGEST_EVENT_PS, STATE, Events
-from stream.kernels.lanes import Array
+from flesim.consumers.cbm.chain import run_stages
+from flesim.consumers.cbm.checks.beam_spot import (
+    BeamSpot,
+    axis_crossing,
+    crossing,
+    fit_beam_spot,
+    impacts,
+    place_faults,
+    strength_faults,
+    usable_tracks,
+)
+from flesim.consumers.cbm.checks.columns import ENOUGH, column_faults, median
+from flesim.consumers.cbm.checks.vertices import (
+    OPEN,
+    VERTEX_TRACKS,
+    SampleVertices,
+    centre,
+    misplaced_peak,
+    roundest,
+    search,
+)
+from flesim.consumers.cbm.events import EventBuilder
+from flesim.consumers.cbm.kalman.field_model import FieldModel, fit_field
+from flesim.consumers.cbm.settings import FinderSettings
+from flesim.consumers.cbm.stage import StageTimes
+from flesim.stream.data.channels import CHANNELS
+from flesim.stream.data.columns import Array, Columns, columns_of
+from flesim.stream.data.field import Field, Scaled, Uniform
+from flesim.stream.data.geometry import ORIGIN, Target
+from flesim.stream.data.tracks import LONGEST_EVENT_PS, STATE, Events
+from flesim.stream.errors import Implausible
+from flesim.stream.io.fields import FieldSettings
+from flesim.stream.io.ordering import KeyedRows, OrderedTracks, concatenated, key_column, keyed, separate_runs
+from flesim.stream.io.pieces import pieces
 
 GLANCE_TRACKS, SAMPLE_TRACKS, FITTED_TRACKS = 4000, 40_000, 5000
 GLANCE_ONE_IN = 60
@@ -61,22 +78,22 @@ class TableStart:
     """A tracks table, as far as the check reads it."""
 
     name: object
-    head: Rows
+    head: KeyedRows
     """Its start, in order: all of it, or over SAMPLE_TRACKS rows."""
     rows: int
     noted: Target = ORIGIN
     """Where its notes put the target. They outlive a change of its columns, so the tracks have the last word."""
-    unordered: Callable[[Sequence[str] | None], Iterable[Rows]] | None = None
+    unordered: Callable[[Sequence[str] | None], Iterable[KeyedRows]] | None = None
     """Gives those columns as they are stored, if that is not in order."""
 
     @classmethod
-    def of_file(cls, tracks: OrderedTracks, chunks: Iterator[Rows]) -> Self:
+    def of_file(cls, tracks: OrderedTracks, chunks: Iterator[KeyedRows]) -> Self:
         """Takes its head from `chunks`, which then has the rest."""
         head = [next(chunks, keyed(pa.schema(tracks.file.types).empty_table(), ""))]
         while sum(map(len, head)) <= 2 * SAMPLE_TRACKS and (chunk := next(chunks, None)) is not None:
             head.append(chunk)
         unordered = None if tracks.is_ordered else tracks.as_stored
-        return cls(tracks.file.path, joined(head), tracks.rows, Target.noted(tracks.file.notes), unordered)
+        return cls(tracks.file.path, concatenated(head), tracks.rows, Target.noted(tracks.file.notes), unordered)
 
 
 class Placement(NamedTuple):
@@ -93,8 +110,7 @@ class _Estimate(NamedTuple):
 class _Sample:
     def __init__(self, table: TableStart, size: int, settings: FinderSettings) -> None:
         piece = next(pieces([table.head], size, table.name))
-        tracks = piece.tracks()
-        events = events_of_piece(piece, tracks, settings)
+        tracks, events = run_stages([EventBuilder(settings)], piece.for_chain(), StageTimes())
         self.timed = key_column(piece.rows.table.schema) == "time"
         self.tracks: pa.RecordBatch = tracks[events.offsets[0] : events.offsets[-1]]
         self.events = replace(events, offsets=events.offsets - events.offsets[0])
@@ -153,7 +169,7 @@ class _Check:
     def _move(self, place: Array, tolerance: Array) -> None:
         self.target = self._named or roundest(place, tolerance, self._table.noted)
 
-    def _search(self, sample: _Sample, fitted: bool = False) -> Searched:
+    def _search(self, sample: _Sample, fitted: bool = False) -> SampleVertices:
         events = replace(sample.events, vertex=None) if fitted else sample.events
         priors = OPEN if self.settings.target_sigma < OPEN.target_sigma else self.settings
         return search(sample.tracks, events, self._field.seen_from(self.target), self.target, priors)
@@ -206,7 +222,7 @@ class _Check:
                 )
             return
 
-        meeting = fit_meeting(tracks, start, self._field_model) if len(tracks["z"]) >= FEWEST_TRACKS else None
+        meeting = fit_beam_spot(tracks, start, self._field_model) if len(tracks["z"]) >= FEWEST_TRACKS else None
         vertices = None if meeting is None else self._vertices_at(meeting, sample)
         if meeting is not None:
             yield from strength_faults(self._table.name, self._field, meeting, vertices is not None, len(tracks["z"]))
@@ -243,7 +259,7 @@ class _Check:
     def _is_in_reach(tracks: Columns, z_target: float) -> bool:
         return LEVER_CM[0] < median(tracks["z"]) - z_target < LEVER_CM[1]
 
-    def _rough_place(self, sample: _Sample, tracks: Columns, start: Array, meeting: Meeting | None) -> _Estimate:
+    def _rough_place(self, sample: _Sample, tracks: Columns, start: Array, meeting: BeamSpot | None) -> _Estimate:
         """Decay products meet a few cm downstream of the target, but their mothers point to it."""
         if meeting is None:
             doubt = FEW_TRACKS_CM if self._is_in_reach(tracks, self.target.z) else LEVER_CM[0]
@@ -262,7 +278,7 @@ class _Check:
         """For a field of zero, one of 1 T stands in, so that a factor on it can still be fitted."""
         return Uniform(1.0) if self._field.is_zero else self._field.seen_from(target)
 
-    def _vertices_at(self, meeting: Meeting, sample: _Sample) -> Array | None:
+    def _vertices_at(self, meeting: BeamSpot, sample: _Sample) -> Array | None:
         """The primary vertices about that place, if most tracks lie on them."""
         target = Target.at(meeting.place.round(2))
         field, events = Scaled(self._field_to_scale(target), meeting.factor), replace(sample.events, vertex=None)
@@ -300,7 +316,7 @@ class _Check:
                 "The momenta in qp seem to be off by a common factor, as they are if the tracks' fit had a wrong field."
             )
 
-    def _repeated_events(self, pairs: Iterable[tuple[Rows, Rows]]) -> Iterator[str]:
+    def _repeated_events(self, pairs: Iterable[tuple[KeyedRows, KeyedRows]]) -> Iterator[str]:
         """Two runs of rows with one number are two collisions if each has a vertex or a time of its own."""
         same, different = 0, []
         for pair in pairs:
@@ -325,7 +341,7 @@ class _Check:
             )
 
 
-def _given_vertex_faults(given: Searched, fitted: Searched) -> Iterator[str]:
+def _given_vertex_faults(given: SampleVertices, fitted: SampleVertices) -> Iterator[str]:
     firm = fitted.on_vertex >= 2 * VERTEX_TRACKS
     astray = np.count_nonzero(firm & (given.on_vertex < fitted.on_vertex / 4))
     if given.share_on_vertex < fitted.share_on_vertex / 3 or astray > 2 + 2 * MOST_ASTRAY * firm.sum():

@@ -1,18 +1,101 @@
-"""The shipped models against the paper's network and against cuts, at equal signal and on the same collisions."""
+"""The shipped models against the paper's network and against tuned cuts, at equal signal on the same collisions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from consumers.inference.model import Model
-from consumers.menu.figures import Measured
-from flesim.experiments.cbm_settings import CbmSettings
-from flesim.studies.lambda_paper.peak_fit import PeakFit, fit_peak
-from flesim.studies.lambda_paper.spectra import Chunk, Selection, Spectrum, above, fill, ratio, relaxed, standard
-from flesim.studies.lambda_paper.tuned_cuts import GEOMETRY, IDENTIFICATION, Cuts, tune_cuts
-from flesim.training.cbm.blind import COMPARED_AT, Judge, near
-from flesim.training.cbm.collisions import gather, simulate
-from flesim.training.figures import threshold_keeping
+import numpy as np
+from numpy.typing import NDArray
+
+from flesim.analysis.fits import PeakFit, fit_peak
+from flesim.analysis.values import Measured, ratio, threshold_keeping
+from flesim.consumers.inference.model import Model
+from flesim.experiments.cbm.settings import CbmSettings
+from flesim.stream.data.columns import ReadColumns
+from flesim.studies.lambda_paper.spectra import Chunk, MassSpectrum, Selection, above, fill, relaxed, standard
+from flesim.training.cbm.blind import COMPARED_AT, WorkingPoints, near
+from flesim.training.cbm.simulated import gather, simulate
+
+ABOVE, BELOW = 1, -1
+GEOMETRY = {
+    "chi2_prim_pos": ABOVE,
+    "chi2_prim_neg": ABOVE,
+    "chi2_geo": BELOW,
+    "chi2_topo": BELOW,
+    "l_over_dl": ABOVE,
+    "decay_length": ABOVE,
+    "dca": BELOW,
+    "abs_dt": BELOW,
+    "rival_gap": ABOVE,
+}
+IDENTIFICATION = {"prob_proton_pos": ABOVE, "prob_pion_neg": ABOVE}
+LOSSES = np.append(0, np.geomspace(1e-4, 0.5, 200))
+"""The cuts that are tried, as the share of signal that each would remove alone."""
+
+
+@dataclass(frozen=True)
+class TunedCuts:
+    sides: Mapping[str, int]
+    limits: Mapping[str, float]
+
+    def accept(self, columns: ReadColumns) -> NDArray[np.bool_]:
+        passed = [side * columns[name] >= side * self.limits[name] for name, side in self.sides.items()]
+        accepted: NDArray[np.bool_] = np.logical_and.reduce(passed)
+        return accepted
+
+    def in_words(self) -> str:
+        return ", ".join(
+            f"{name} {'≥' if side > 0 else '≤'} {self.limits[name]:.3g}" for name, side in self.sides.items()
+        )
+
+
+def tune_cuts(
+    columns: ReadColumns,
+    sides: Mapping[str, int],
+    signal: NDArray[np.bool_],
+    background: NDArray[np.bool_],
+    keep: float,
+) -> TunedCuts:
+    """Keeps at least `keep` of the signal rows, a count.
+
+    For a given price of a signal row in background rows, each cut in turn moves to its best place. The price is then
+    bisected until just enough signal is left.
+    """
+    used = signal | background
+    values = np.stack([side * columns[name][used] for name, side in sides.items()])
+    is_signal = signal[used]
+    grids = np.quantile(values[:, is_signal], LOSSES, axis=1, method="lower").T
+    tightest = np.stack([np.searchsorted(grid, row, "right") for grid, row in zip(grids, values, strict=True)])
+
+    best = np.zeros(len(sides), np.int64)
+    low, high = 1e-3, 1e3
+    for _ in range(18):
+        price = np.sqrt(low * high)
+        places = _descend(tightest, np.where(is_signal, -price, 1.0))
+        if np.sum(is_signal & (tightest > places[:, None]).all(axis=0)) >= keep:
+            best, high = places, price
+        else:
+            low = price
+    limits = {
+        name: float(side * grid[place]) for (name, side), grid, place in zip(sides.items(), grids, best, strict=True)
+    }
+    return TunedCuts(sides, limits)
+
+
+def _descend(tightest: NDArray[np.int64], costs: NDArray[np.float64]) -> NDArray[np.int64]:
+    """A row passes a quantity's cut at the places below its `tightest`. Cuts go a part of the way at first: one that
+    jumped to its own best place would do the others' work, badly, and stay there."""
+    places = np.zeros(len(tightest), np.int64)
+    failures = (tightest <= 0).sum(axis=0)
+    for stride in (20, 20, 20, 20, 20, 20, 15, 15, 15, 15, 10, 10, 200, 200):
+        for index, column in enumerate(tightest):
+            failures -= column <= places[index]
+            others_pass = failures == 0
+            removed = np.bincount(column[others_pass], costs[others_pass], len(LOSSES) + 1).cumsum()
+            places[index] = np.argmax(removed[: min(places[index] + stride + 1, len(LOSSES))])
+            failures += column <= places[index]
+    return places
+
 
 OF_RELAXED = 0.985
 """The paper's network keeps this share of the Λ that reach it, which here is another working point."""
@@ -26,13 +109,13 @@ NO_PID = ", no PID"
 @dataclass(frozen=True)
 class Comparison:
     collisions: int
-    relaxed: Spectrum
-    standard: Spectrum
-    spectra: dict[str, dict[str, Spectrum]]
+    relaxed: MassSpectrum
+    standard: MassSpectrum
+    spectra: dict[str, dict[str, MassSpectrum]]
     """By working point, then by selection."""
-    tuned: dict[str, dict[str, Cuts]]
+    tuned: dict[str, dict[str, TunedCuts]]
 
-    def figures(self, spectrum: Spectrum) -> dict[str, Measured]:
+    def figures(self, spectrum: MassSpectrum) -> dict[str, Measured]:
         """In ±3 MeV."""
         return {
             "signal": spectrum.signal,
@@ -47,7 +130,7 @@ class Comparison:
         return ratio(self.spectra[point][name].background, self.spectra[point][other].background)
 
     @cached_property
-    def shaped(self) -> dict[str, Spectrum]:
+    def shaped(self) -> dict[str, MassSpectrum]:
         """The selections whose effect on the background's shape is looked at."""
         at_point, own = self.spectra[STANDARD_POINT], self.spectra[OWN_POINT]
         chosen = {name: at_point[name] for name in ("default", "bdt", "paper", "tuned cuts")}
@@ -79,20 +162,20 @@ def compare(
     variants += [(label + NO_PID, model, False) for label, model in models.items() if _uses_pid(model)]
     for label, model, pid in variants:
         points[OWN_POINT][label] = above(model, pid=pid)
-    tuned: dict[str, dict[str, Cuts]] = {}
+    tuned: dict[str, dict[str, TunedCuts]] = {}
     if choice:
         chosen_on = Chunk(gather(settings, choice, seed, f"thresholds, {name}", near))
-        judge = Judge(chosen_on.candidates)
+        among = WorkingPoints(chosen_on.candidates)
         for point, count in {
-            STANDARD_POINT: COMPARED_AT * judge.standard_signal,
-            RELAXED_POINT: OF_RELAXED * judge.signal.sum(),
+            STANDARD_POINT: COMPARED_AT * among.standard_signal,
+            RELAXED_POINT: OF_RELAXED * among.signal.sum(),
         }.items():
             tuned[point] = {
-                label: tune_cuts(chosen_on.features(), sides, judge.signal, judge.background, count)
+                label: tune_cuts(chosen_on.features(), sides, among.signal, among.background, count)
                 for label, sides in {"tuned cuts": GEOMETRY | IDENTIFICATION, "tuned cuts" + NO_PID: GEOMETRY}.items()
             }
             points[point] = {
-                label: above(model, threshold_keeping(chosen_on.scores(model, pid)[judge.signal], count), pid)
+                label: above(model, threshold_keeping(chosen_on.scores(model, pid)[among.signal], count), pid)
                 for label, model, pid in variants
             } | {label: _passing(cuts) for label, cuts in tuned[point].items()}
 
@@ -107,5 +190,5 @@ def _uses_pid(model: Model) -> bool:
     return any(name.startswith("prob_") for name in model.features)
 
 
-def _passing(cuts: Cuts) -> Selection:
+def _passing(cuts: TunedCuts) -> Selection:
     return lambda chunk: cuts.accept(chunk.features())

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.cbm.features import Scorer
-from consumers.cbm.windows import in_peak
-from consumers.inference.model import Model
-from consumers.truth.knowledge import GHOST, SIGNAL
-from flesim.studies.lambda_paper.peak_fit import PeakFit, fit_peak
-from flesim.studies.lambda_paper.spectra import Chunk, Selection, Spectrum, fill, standard
+from flesim.analysis.fits import PeakFit, fit_peak
+from flesim.analysis.values import confusion, threshold_keeping
+from flesim.consumers.cbm.scoring import Scorer
+from flesim.consumers.inference.model import Model
+from flesim.stream.data.candidates import Candidates
+from flesim.stream.data.channels import CHANNELS, in_peak
+from flesim.stream.data.columns import joined, taken
+from flesim.stream.data.truth import GHOST, SIGNAL
+from flesim.studies.lambda_paper.spectra import Chunk, MassSpectrum, Selection, fill, standard
 from flesim.training.cbm import blind
-from flesim.training.cbm.collisions import cbm_settings, joined, shipped, simulate, taken, with_features
-from flesim.training.figures import confusion, threshold_keeping
+from flesim.training.cbm.simulated import cbm_settings, shipped, simulate, with_features
 from flesim.training.samples import Samples
-from flesim.training.watching import train_with_progress
-from stream.data.candidates import Candidates
-from stream.data.channels import CHANNELS
+from flesim.training.trainer import train_with_progress
 
 RIVALS = ("lambda", "kshort")
 CLASSES = (*RIVALS, "ghost")
@@ -31,7 +31,7 @@ EMBEDDED = 0.5
 class Competition:
     collisions: int
     model: Model
-    spectra: dict[str, dict[str, Spectrum]]
+    spectra: dict[str, dict[str, MassSpectrum]]
     """By channel, then by selection."""
     confusion: NDArray[np.int64]
     """[true, likeliest] of the CLASSES, for pairs near either peak."""
@@ -110,7 +110,7 @@ class Antilambda:
     collisions: int
     real_share: float
     """Of the simulated anti-Λ, the share that a real beam would have."""
-    spectra: dict[str, Spectrum]
+    spectra: dict[str, MassSpectrum]
 
 
 def find_antilambda(collisions: int, seed: int) -> Antilambda:

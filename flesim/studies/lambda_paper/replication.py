@@ -5,25 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.menu.figures import Measured
-from consumers.truth.knowledge import GHOST, PHYSICAL, SIGNAL
-from flesim.studies.lambda_paper.peak_fit import PeakFit, fit_peak
-from flesim.studies.lambda_paper.sizes import Size
-from flesim.studies.lambda_paper.spectra import (
-    Chunk,
-    Spectrum,
-    above,
-    counted,
-    fill,
-    ratio,
-    relaxed,
-    share,
-    significance,
-    standard,
-)
+from flesim.analysis.fits import PeakFit, fit_peak
+from flesim.analysis.values import Measured, confusion, counted, ratio, share
+from flesim.stream.data.truth import GHOST, PHYSICAL, SIGNAL
+from flesim.studies.lambda_paper.spectra import Chunk, MassSpectrum, above, fill, relaxed, significance, standard
 from flesim.training.cbm import paper
-from flesim.training.cbm.collisions import cbm_settings, simulate
-from flesim.training.figures import confusion
+from flesim.training.cbm.simulated import cbm_settings, simulate
 from flesim.training.trainer import Trained
 
 INPUTS = {
@@ -58,7 +45,7 @@ def five_figures(matrix: NDArray[np.int64]) -> dict[str, Measured]:
     }
 
 
-def paper_counts(spectrum: Spectrum) -> dict[str, Measured]:
+def paper_counts(spectrum: MassSpectrum) -> dict[str, Measured]:
     """As the paper counts: signal in 1.100–1.135 GeV, and background over the whole range."""
     close = (spectrum.centres > SIGNAL_RANGE_GEV[0]) & (spectrum.centres < SIGNAL_RANGE_GEV[1])
     return {
@@ -68,7 +55,7 @@ def paper_counts(spectrum: Spectrum) -> dict[str, Measured]:
     }
 
 
-def counted_purity(spectrum: Spectrum) -> Measured:
+def counted_purity(spectrum: MassSpectrum) -> Measured:
     """S/B of the paper's counts."""
     counts = paper_counts(spectrum)
     return ratio(counts["signal"], counts["physical"].plus(counts["ghost"]))
@@ -80,7 +67,7 @@ class Replication:
     """By their inputs."""
     validation: dict[str, dict[str, Measured]]
     collisions: int
-    spectra: dict[str, Spectrum]
+    spectra: dict[str, MassSpectrum]
     """Of `relaxed`, `cuts`, and each network by its inputs; `network` is that of all ten."""
     fits: dict[str, PeakFit]
 
@@ -93,7 +80,7 @@ class Replication:
 
     def purity(self, name: str) -> dict[str, Measured]:
         """S/B and significance in ±3 MeV."""
-        sources: dict[str, Spectrum | PeakFit] = {"truth": self.spectra[name], "fit": self.fits[name]}
+        sources: dict[str, MassSpectrum | PeakFit] = {"truth": self.spectra[name], "fit": self.fits[name]}
         return {
             f"{figure}_by_{source}": function(counts.signal, counts.background)
             for source, counts in sources.items()
@@ -101,10 +88,10 @@ class Replication:
         }
 
 
-def replicate(size: Size, seed: int) -> Replication:
+def replicate(candidates: int, epochs: int, test_collisions: int, seed: int) -> Replication:
     central = cbm_settings("central")
-    samples = paper.simulated_samples(central, seed, size.paper_candidates)
-    recipe = paper.RECIPE.model_copy(update={"epochs": size.paper_epochs})
+    samples = paper.simulated_samples(central, seed, candidates)
+    recipe = paper.RECIPE.model_copy(update={"epochs": epochs})
     trained = {
         name: paper.train_paper(samples.with_features(features), seed, recipe, f"the paper's network, {name}")
         for name, features in INPUTS.items()
@@ -115,10 +102,10 @@ def replicate(size: Size, seed: int) -> Replication:
         for name, result in trained.items()
     }
     selections = {"relaxed": relaxed, "cuts": standard} | {name: above(each.model) for name, each in trained.items()}
-    chunks = simulate(central, size.paper_test, seed, "the paper's test")
+    chunks = simulate(central, test_collisions, seed, "the paper's test")
     spectra = fill((Chunk(chunk["lambda"]) for chunk in chunks), selections)
     spectra["network"] = spectra["all ten"]
     fits = {
         name: fit_peak("lambda", spectra[name].counts.sum(axis=0), heavy_tails=False) for name in ("cuts", "network")
     }
-    return Replication(trained, validation, size.paper_test, spectra, fits)
+    return Replication(trained, validation, test_collisions, spectra, fits)

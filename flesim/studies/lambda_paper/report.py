@@ -1,22 +1,181 @@
-"""The report's chapters on the mass-blind models and on the paper's next steps."""
+"""The study's report: the paper's figures beside ours, the mass-blind models, and the paper's next steps."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
-from consumers.truth.knowledge import GHOST, PHYSICAL, SIGNAL
-from flesim.reports import plots
-from flesim.reports.blocks import Block, Cell, Chapter, Facts, Plot, Table, Text
+from flesim.analysis.fits import PeakFit, fit_edges
+from flesim.analysis.values import Measured, ratio
+from flesim.stream.data.channels import CHANNELS, bin_width, peak_half_width
+from flesim.stream.data.truth import GHOST, LABELS, PHYSICAL, SIGNAL
+from flesim.studies.lambda_paper import replication as published
 from flesim.studies.lambda_paper.comparison import OWN_POINT, RELAXED_POINT, STANDARD_POINT, Comparison
-from flesim.studies.lambda_paper.drawing import MASS_LABELS, cell, fit_plot, mass_plot
 from flesim.studies.lambda_paper.other_decays import CLASSES, EMBEDDED
-from flesim.studies.lambda_paper.paper_report import paper_chapter
-from flesim.studies.lambda_paper.spectra import Spectrum, ratio
-from flesim.studies.lambda_paper.study import Study, Target
-from flesim.training.cbm import choice
+from flesim.studies.lambda_paper.replication import INPUTS, Replication, counted_purity, five_figures, paper_counts
+from flesim.studies.lambda_paper.spectra import MassSpectrum
+from flesim.studies.lambda_paper.study import Study
 from flesim.training.cbm.blind import cost_ns
+from flesim.training.cbm.tuning import WORTH_DOUBLING, in_words
+from flesim.training.hyperband import HyperbandResult
 from flesim.training.recipes import MlpRecipe
-from flesim.training.search import Search
+from flesim.views import plots
+from flesim.views.blocks import Block, Cell, Chapter, Facts, Plot, Table, Text
+from flesim.views.units import with_error
+
+MASS_LABELS = {"lambda": "m(pπ⁻) [GeV]", "antilambda": "m(p̄π⁺) [GeV]", "kshort": "m(π⁺π⁻) [GeV]"}
+
+
+def cell(figure: Measured) -> str:
+    return with_error(*figure)
+
+
+def mass_plot(channel: str, counts: Mapping[str, NDArray[np.int64]], caption: str) -> Plot:
+    shown = np.flatnonzero(sum(counts.values(), np.zeros(1, np.int64)))
+    bins, mass, half = fit_edges(channel), CHANNELS[channel].mass, peak_half_width(channel)
+    return plots.spectrum(
+        bins[::2],
+        {name: values.reshape(-1, 2).sum(axis=1) for name, values in counts.items()},
+        window=(mass - half, mass + half),
+        caption=caption,
+        x_label=MASS_LABELS[channel],
+        y_label=f"Candidates / {1e3 * bin_width(channel):g} MeV",
+        x_range=(bins[shown[0]], bins[shown[-1] + 1]) if len(shown) else (None, None),
+        log_y=True,
+    )
+
+
+def fit_plot(spectrum: MassSpectrum, fit: PeakFit, caption: str) -> Plot:
+    if fit.curves is None:
+        return mass_plot(spectrum.channel, {"all": spectrum.counts.sum(axis=0)}, f"{caption} The fit found no minimum.")
+    masses, total, background = fit.curves
+    return plots.spectrum(
+        fit_edges(spectrum.channel),
+        {"all candidates": spectrum.counts.sum(axis=0), "true background": spectrum.backgrounds},
+        overlays=[
+            plots.Curve("fit", masses, total),
+            plots.Curve("fitted background", masses, background, style="dashed"),
+        ],
+        caption=f"{caption} χ²/NDF {fit.chi2_per_ndf:.2f}; peak at {cell(fit.mass_gev.times(1e3))} MeV.",
+        x_label=MASS_LABELS[spectrum.channel],
+        y_label=f"Candidates / {500 * bin_width(spectrum.channel):g} MeV",
+        x_range=(masses[0], masses[-1]),
+        y_range=(max(0.5, background.min() / 3), None),
+        log_y=True,
+    )
+
+
+SELECTIONS = {"cuts": "standard cuts", "network": "relaxed cuts and network"}
+
+
+def paper_chapter(study: Replication) -> Chapter:
+    model = study.trained["all ten"].model
+    recipe = (
+        f"Four hidden layers of 64 with a leaky ReLU, Adam at 0.001, batches of 100, {model.card.recipe['epochs']} "
+        f"epochs, on {model.card.data}. The epoch with the best validation accuracy is kept. It is then tested on "
+        f"{study.collisions:,} fresh central collisions."
+    )
+    return Chapter(
+        "The paper's recipe", [Text(recipe), *_training(study), *_spectra(study), *_test(study), *_fits(study)]
+    )
+
+
+def _training(study: Replication) -> list[Block]:
+    history = study.trained["all ten"].history
+    epochs = [step.step for step in history]
+    curves = [
+        plots.curves(
+            [
+                plots.Curve(part, epochs, [getattr(step, f"{part}_{figure}") for step in history])
+                for part in ("training", "validation")
+            ],
+            x_label="Epoch",
+            y_label=label,
+            caption=f"{label} during training (the paper's Figure 2).",
+        )
+        for figure, label in {"accuracy": "Accuracy", "loss": "Cross-entropy"}.items()
+    ]
+    rows: list[list[Cell]] = [
+        [
+            name,
+            published.PUBLISHED_VALIDATION[name],
+            *(cell(study.validation[name][figure]) for figure in ("accuracy", "precision", "f1")),
+            cell(five_figures(study.confusion(name))["balanced_accuracy"]),
+        ]
+        for name in INPUTS
+    ]
+    columns = ["Inputs", "Accuracy, paper", "Accuracy, ours", "Precision", "F1", "Balanced accuracy on the test"]
+    return [*curves, Table(columns, rows, "The network and both ablations, on the balanced validation candidates.")]
+
+
+def _spectra(study: Replication) -> list[Block]:
+    parts = {
+        "All candidates (Figure 3).": [SIGNAL, PHYSICAL, GHOST],
+        "Signal (Figure 4a).": [SIGNAL],
+        "All background (Figure 4b).": [PHYSICAL, GHOST],
+        "Physical background (Figure 4c).": [PHYSICAL],
+        "Ghosts (Figure 4d).": [GHOST],
+    }
+    spectra = [
+        mass_plot(
+            "lambda",
+            {label: study.spectra[name].counts[truths].sum(axis=0) for name, label in SELECTIONS.items()},
+            caption,
+        )
+        for caption, truths in parts.items()
+    ]
+    rows: list[list[Cell]] = [
+        [
+            f"{label}: {truth}",
+            published.PUBLISHED_COUNTS[name][place] / published.PUBLISHED_COLLISIONS,
+            cell(paper_counts(study.spectra[name])[truth].times(1 / study.collisions)),
+        ]
+        for name, label in SELECTIONS.items()
+        for place, truth in enumerate(LABELS)
+    ]
+    theirs = {name: signal / sum(rest) for name, (signal, *rest) in published.PUBLISHED_COUNTS.items()}
+    gain = ratio(counted_purity(study.spectra["network"]), counted_purity(study.spectra["cuts"]))
+    rows.append(["Gain in S/B from these counts", theirs["network"] / theirs["cuts"], cell(gain)])
+    caption = "Candidates per collision: signal in 1.100–1.135 GeV, background in 1.06–1.2 GeV."
+    return [*spectra, Table(["", "Paper", "Ours"], rows, caption)]
+
+
+def _test(study: Replication) -> list[Block]:
+    rows: list[list[Cell]] = [
+        [name.replace("_", " ").capitalize(), published.PUBLISHED_FIGURES.get(name), cell(figure)]
+        for name, figure in five_figures(study.confusion()).items()
+    ]
+    caption = "On the test. The paper prints precision and recall the other way round; these follow its own counts."
+    return [
+        plots.confusion(study.confusion(), ["background", "signal"], normalise=False, caption="The test (Figure 5)."),
+        Table(["", "Paper", "Ours"], rows, caption),
+    ]
+
+
+def _fits(study: Replication) -> list[Block]:
+    ours = {name: study.purity(name) for name in SELECTIONS}
+    rows: list[list[Cell]] = []
+    for place, (figure, title) in enumerate({"s_over_b": "S/B", "significance": "S/√(S+B)"}.items()):
+        keys = [f"{figure}_by_fit", f"{figure}_by_truth"]
+        theirs = {name: figures[place] for name, figures in published.PUBLISHED_FIT.items()}
+        rows += [
+            [f"{title}, {label}", theirs[name], *(cell(ours[name][key]) for key in keys)]
+            for name, label in SELECTIONS.items()
+        ]
+        gains = (cell(ratio(ours["network"][key], ours["cuts"][key])) for key in keys)
+        rows.append([f"{title}, gain", theirs["network"] / theirs["cuts"], *gains])
+    return [
+        *(fit_plot(study.spectra[name], study.fits[name], f"The {label}.") for name, label in SELECTIONS.items()),
+        Table(["", "Paper, by its fit", "Ours, by a fit", "Ours, by truth"], rows, "In ±3 MeV (the paper's Table 3)."),
+        Text(
+            "Our fit is two Gaussians on a cubic, from 30 MeV below the table mass to 40 above. "
+            "The paper gives neither its fit functions nor its range, and its significances are not those of its "
+            "46,000 collisions, so only their ratio compares. Behind this network no fit can be trusted: it has seen "
+            "the mass, and leaves a background that is itself a peak."
+        ),
+    ]
+
 
 NAMES = {"lambda": "Λ", "kshort": "K⁰s", "ghost": "ghost"}
 FIGURES = {
@@ -42,14 +201,10 @@ def chapters(study: Study, quick: bool) -> list[Chapter]:
     ]
 
 
-def wanted(target: Target) -> str:
-    if target.low is not None and target.high is not None:
-        return f"{target.low:g} to {target.high:g}"
-    return f"at least {target.low:g}" if target.low is not None else f"at most {target.high:g}"
-
-
 def _summary(study: Study, quick: bool) -> Chapter:
-    rows: list[list[Cell]] = [[each.name, cell(each.measured), wanted(each), each.met] for each in study.targets()]
+    rows: list[list[Cell]] = [
+        [each.name, with_error(each.value, each.error), each.bounds.text, each.met] for each in study.targets()
+    ]
     blocks: list[Block] = [
         Text(
             "The paper is Kisel, Lakos and Zischka, Algorithms 18(4) 229. Its collisions are UrQMD's, through CBM's "
@@ -63,7 +218,7 @@ def _summary(study: Study, quick: bool) -> Chapter:
     return Chapter("Summary", [small, *blocks] if quick else blocks)
 
 
-def _figures_table(rows: dict[str, tuple[Comparison, Spectrum]], caption: str) -> Table:
+def _figures_table(rows: dict[str, tuple[Comparison, MassSpectrum]], caption: str) -> Table:
     cells: list[list[Cell]] = [
         [
             name,
@@ -120,7 +275,7 @@ def _sculpting(central: Comparison) -> Chapter:
     )
 
 
-def _acceptance(spectra: dict[str, Spectrum], offered: Spectrum) -> Plot:
+def _acceptance(spectra: dict[str, MassSpectrum], offered: MassSpectrum) -> Plot:
     merged = 6
     masses, totals = (
         np.reshape(values, (-1, merged)).sum(axis=1) for values in (offered.centres / merged, offered.backgrounds)
@@ -135,7 +290,7 @@ def _acceptance(spectra: dict[str, Spectrum], offered: Spectrum) -> Plot:
     return plots.curves(series, x_label=MASS_LABELS["lambda"], y_label="Acceptance", log_y=True, caption=caption)
 
 
-def _hyperband(search: Search) -> Chapter:
+def _hyperband(search: HyperbandResult) -> Chapter:
     groups: dict[str, list[tuple[float, float]]] = {}
     for trial in search.trials:
         kind = "MLP" if isinstance(trial.recipe, MlpRecipe) else "BDT"
@@ -147,7 +302,7 @@ def _hyperband(search: Search) -> Chapter:
     ]
     rows: list[list[Cell]] = [
         [
-            choice.in_words(trial.recipe),
+            in_words(trial.recipe),
             trial.recipe.learning_rate,
             round(cost_ns(trial.recipe)),
             math.exp(trial.best.metric),
@@ -161,7 +316,7 @@ def _hyperband(search: Search) -> Chapter:
             Text(
                 f"{len(search.trials)} trials of MLPs and BDTs. Rejection is the standard cuts' background over the "
                 f"model's, within ±10 MeV and at {STANDARD_POINT}: the geometric mean over central and minimum-bias "
-                f"validation collisions. Twice the cost must buy {choice.WORTH_DOUBLING:g} times the rejection. The "
+                f"validation collisions. Twice the cost must buy {WORTH_DOUBLING:g} times the rejection. The "
                 "cost is estimated from the model's size, so that the search is reproducible."
             ),
             plots.curves(series, x_label="Estimated CPU time per candidate [ns]", y_label="Rejection", log_x=True),
@@ -180,7 +335,7 @@ def _fields(study: Study) -> Chapter:
     return Chapter("Other fields", [_figures_table(rows, caption)])
 
 
-def _peak_table(spectra: dict[str, Spectrum], caption: str, signal_scale: float = 1.0) -> Table:
+def _peak_table(spectra: dict[str, MassSpectrum], caption: str, signal_scale: float = 1.0) -> Table:
     rows: list[list[Cell]] = [
         [
             name,

@@ -8,19 +8,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.cbm.features import Features
-from consumers.cbm.windows import bin_width, in_peak, in_sidebands
-from consumers.inference.model import Model
-from consumers.menu.figures import Measured
-from consumers.truth.knowledge import GHOST, LABELS, PHYSICAL, SIGNAL
-from flesim.experiments.cbm_peak import Peak
-from flesim.training.cbm.collisions import with_features, without
-from stream.data.candidates import Candidates
-from stream.data.channels import CHANNELS
-
-BINS = (-112, 170)
-"""In halves of the channel's bin width, from its table mass: 1.0597 to 1.2007 GeV for Λ."""
-UNKNOWN = Measured(math.nan, math.nan)
+from flesim.analysis.fits import FIT_BINS, fit_edges
+from flesim.analysis.peaks import Peak
+from flesim.analysis.values import UNKNOWN, Measured, counted, ratio, share
+from flesim.consumers.cbm.features import Features
+from flesim.consumers.inference.model import Model
+from flesim.stream.data.candidates import Candidates
+from flesim.stream.data.channels import in_peak, in_sidebands
+from flesim.stream.data.truth import GHOST, LABELS, PHYSICAL, SIGNAL
+from flesim.training.cbm.simulated import with_features, without
 
 
 class Chunk:
@@ -62,28 +58,12 @@ def above(model: Model, threshold: float | None = None, pid: bool = True) -> Sel
     return lambda chunk: chunk.scores(model, pid) >= (model.threshold if threshold is None else threshold)
 
 
-def edges(channel: str) -> NDArray[np.float64]:
-    return CHANNELS[channel].mass + bin_width(channel) / 2 * np.arange(BINS[0], BINS[1] + 1.0)
-
-
-def counted(count: float) -> Measured:
-    return Measured(float(count), math.sqrt(count))
-
-
-def ratio(a: Measured, b: Measured) -> Measured:
-    return a.over(b) or UNKNOWN
-
-
-def share(part: float, whole: float) -> Measured:
-    return counted(part).out_of(counted(whole)) or UNKNOWN
-
-
 def significance(signal: Measured, background: Measured) -> Measured:
     return Peak(signal, background).significance or UNKNOWN
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class MassSpectrum:
     channel: str
     split: NDArray[np.int64]
     """[whether it passes the standard cuts too, truth, mass bin]"""
@@ -95,7 +75,7 @@ class Spectrum:
 
     @property
     def centres(self) -> NDArray[np.float64]:
-        bins = edges(self.channel)
+        bins = fit_edges(self.channel)
         return (bins[1:] + bins[:-1]) / 2
 
     @property
@@ -113,7 +93,7 @@ class Spectrum:
     def background(self) -> Measured:
         return self.in_peak(PHYSICAL).plus(self.in_peak(GHOST))
 
-    def signal_over(self, cuts: "Spectrum") -> Measured:
+    def signal_over(self, cuts: "MassSpectrum") -> Measured:
         """Over the standard cuts' signal. Most of it is common to both, and that part hardly adds to the error."""
         only_ours, both = self.split[:, SIGNAL, in_peak(self.channel, self.centres)].sum(axis=1)
         theirs = cuts.signal.value
@@ -122,21 +102,21 @@ class Spectrum:
         value = float(only_ours + both) / theirs
         return Measured(value, math.sqrt(only_ours + value**2 * (theirs - both) + (1 - value) ** 2 * both) / theirs)
 
-    def peak_over_sidebands(self, offered: "Spectrum") -> Measured:
+    def peak_over_sidebands(self, offered: "MassSpectrum") -> Measured:
         """The share of the background that is accepted in the peak, over that in the sidebands."""
         windows = (in_peak(self.channel, self.centres), in_sidebands(self.channel, self.centres))
         return ratio(*(share(self.backgrounds[bins].sum(), offered.backgrounds[bins].sum()) for bins in windows))
 
 
-def fill(chunks: Iterable[Chunk], selections: Mapping[str, Selection]) -> dict[str, Spectrum]:
-    shape = (2, len(LABELS), BINS[1] - BINS[0])
+def fill(chunks: Iterable[Chunk], selections: Mapping[str, Selection]) -> dict[str, MassSpectrum]:
+    shape = (2, len(LABELS), FIT_BINS[1] - FIT_BINS[0])
     totals = {name: np.zeros(shape, np.int64) for name in selections}
     channel = "lambda"
     for chunk in chunks:
         channel, columns = chunk.channel, chunk.candidates
-        bins = np.searchsorted(edges(channel), columns["mass"]) - 1
+        bins = np.searchsorted(fit_edges(channel), columns["mass"]) - 1
         inside = (bins >= 0) & (bins < shape[2])
         cells = np.ravel_multi_index((columns["standard"].astype(np.int8), columns["truth"], bins), shape, mode="clip")
         for name, selection in selections.items():
             totals[name] += np.bincount(cells[selection(chunk) & inside], minlength=math.prod(shape)).reshape(shape)
-    return {name: Spectrum(channel, total) for name, total in totals.items()}
+    return {name: MassSpectrum(channel, total) for name, total in totals.items()}

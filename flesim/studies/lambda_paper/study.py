@@ -1,21 +1,61 @@
-"""The whole study, and the targets that it is held to."""
+"""The whole study, its size, and the targets that it is held to."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from consumers.inference.model import Model
-from consumers.menu.figures import Measured
-from consumers.truth.knowledge import SIGNAL
+from flesim.analysis.targets import Figure, at_least, at_most, between
+from flesim.analysis.values import Measured
+from flesim.consumers.inference.model import Model
+from flesim.stream.data.columns import taken
+from flesim.stream.data.truth import SIGNAL
 from flesim.studies.lambda_paper.comparison import OWN_POINT, STANDARD_POINT, Comparison, compare
 from flesim.studies.lambda_paper.other_decays import Antilambda, Competition, compete, find_antilambda
 from flesim.studies.lambda_paper.replication import INPUTS, Replication, five_figures, replicate
-from flesim.studies.lambda_paper.sizes import Size
-from flesim.training.cbm import blind, choice, courses
-from flesim.training.cbm.collisions import cbm_settings, gather, shipped, taken, with_features
+from flesim.training.cbm import blind, paper
+from flesim.training.cbm import tuning as choice
+from flesim.training.cbm.blind import COLLISIONS, mixed_beams, simulated_dataset
+from flesim.training.cbm.simulated import cbm_settings, gather, shipped, with_features
 from flesim.training.explain import Explanation, explain
-from flesim.training.search import Search
+from flesim.training.hyperband import HyperbandResult
+
+
+@dataclass(frozen=True)
+class Size:
+    """Collisions, unless said otherwise."""
+
+    paper_candidates: int = paper.CANDIDATES
+    paper_epochs: int = paper.RECIPE.epochs
+    paper_test: int = 46_000
+    search_collisions: int = COLLISIONS // 2
+    trials: int = 30
+    choice: int = 32_000
+    """Central collisions on which thresholds and tuned cuts are set."""
+    test: int = 160_000
+    """Central collisions on which they are judged."""
+    minbias: int = 120_000
+    """For the choice of thresholds, and as many again for the test."""
+    variant: int = 8_000
+    """For each other field, and each other decay."""
+    explained: int = 1_000
+    """Candidates."""
+
+
+FULL = Size()
+QUICK = Size(
+    paper_candidates=100_000,
+    paper_epochs=10,
+    paper_test=6_000,
+    search_collisions=24_000,
+    trials=10,
+    choice=6_000,
+    test=16_000,
+    minbias=20_000,
+    variant=2_000,
+    explained=200,
+)
 
 FIELDS = {
     "half the field": "field.scale=0.5",
@@ -27,24 +67,11 @@ SHAP_BACKGROUND = 100
 
 
 @dataclass(frozen=True)
-class Target:
-    name: str
-    measured: Measured
-    low: float | None = None
-    high: float | None = None
-
-    @property
-    def met(self) -> bool:
-        value = self.measured.value
-        return bool((self.low is None or value >= self.low) and (self.high is None or value <= self.high))
-
-
-@dataclass(frozen=True)
 class Study:
     size: Size
     seed: int
     replication: Replication
-    search: Search
+    search: HyperbandResult
     central: Comparison
     minbias: Comparison
     fields: dict[str, Comparison]
@@ -52,46 +79,33 @@ class Study:
     antilambda: Antilambda
     explanations: dict[str, Explanation]
 
-    def targets(self) -> list[Target]:
+    def targets(self) -> list[Figure]:
         central, minbias = self.central, self.minbias
         accuracies = [five_figures(self.replication.confusion(name))["balanced_accuracy"] for name in INPUTS]
         least_step = min(more.plus(Measured(-fewer.value, fewer.error)) for more, fewer in pairwise(accuracies))
         at_point = central.figures(central.spectra[STANDARD_POINT]["default"])
         own, streamed = (beam.figures(beam.spectra[OWN_POINT]["default"]) for beam in (central, minbias))
-        shape = central.sculpting("default")
-        return [
-            Target("The paper's recipe: balanced accuracy", accuracies[0], low=0.975),
-            Target("The paper's recipe: the smaller loss of accuracy to an ablation", least_step, low=0),
-            Target(
-                "default: background over the paper's recipe's",
-                central.background_over(STANDARD_POINT, "default", "paper"),
-                high=0.5,
-            ),
-            Target(
-                "default: background over the tuned cuts'",
-                central.background_over(STANDARD_POINT, "default", "tuned cuts"),
-                high=0.5,
-            ),
-            Target("default: the standard cuts' background over its own", at_point["rejection"], low=22),
-            Target(
-                "default, shipped threshold: signal over the standard cuts'",
-                own["signal_over_standard_cuts"],
-                low=blind.COMPARED_AT,
-            ),
-            Target("default: background acceptance, peak over sidebands", shape["peak_over_sidebands"], 0.75, 1.25),
-            Target("default: fitted over true background in the peak", shape["fit_over_truth"], 0.75, 1.25),
-            Target("default: background candidates in the peak behind those two", shape["survivors"], low=1000),
-            Target("default, minimum bias, shipped threshold: gain in S/B", streamed["gain"], low=5),
-            Target(
-                "default, minimum bias, shipped threshold: signal over the standard cuts'",
-                streamed["signal_over_standard_cuts"],
-                low=0.95,
-            ),
+        shape, even = central.sculpting("default"), between(0.75, 1.25)
+        over = partial(central.background_over, STANDARD_POINT, "default")
+        kept, kept_streamed = own["signal_over_standard_cuts"], streamed["signal_over_standard_cuts"]
+        wanted = [
+            ("The paper's recipe: balanced accuracy", accuracies[0], at_least(0.975)),
+            ("The paper's recipe: the smaller loss of accuracy to an ablation", least_step, at_least(0)),
+            ("default: background over the paper's recipe's", over("paper"), at_most(0.5)),
+            ("default: background over the tuned cuts'", over("tuned cuts"), at_most(0.5)),
+            ("default: the standard cuts' background over its own", at_point["rejection"], at_least(22)),
+            ("default, shipped threshold: signal over the standard cuts'", kept, at_least(blind.COMPARED_AT)),
+            ("default: background acceptance, peak over sidebands", shape["peak_over_sidebands"], even),
+            ("default: fitted over true background in the peak", shape["fit_over_truth"], even),
+            ("default: background candidates in the peak behind those two", shape["survivors"], at_least(1000)),
+            ("default, minimum bias, shipped threshold: gain in S/B", streamed["gain"], at_least(5)),
+            ("default, minimum bias, shipped threshold: signal over the standard cuts'", kept_streamed, at_least(0.95)),
         ]
+        return [Figure(name, measured.value, bounds, measured.error) for name, measured, bounds in wanted]
 
 
 def run_study(size: Size, seed: int) -> Study:
-    replication = replicate(size, seed)
+    replication = replicate(size.paper_candidates, size.paper_epochs, size.paper_test, seed)
     models = {"default": shipped("default"), "bdt": shipped("bdt"), "paper": replication.trained["all ten"].model}
     default = {"default": models["default"]}
     return Study(
@@ -99,7 +113,7 @@ def run_study(size: Size, seed: int) -> Study:
         seed,
         replication,
         choice.search(
-            courses.simulated_course(courses.mixed_beams(), size.search_collisions, blind.FEATURES, seed),
+            simulated_dataset(mixed_beams(), size.search_collisions, blind.FEATURES, seed),
             size.trials,
             seed,
         ),

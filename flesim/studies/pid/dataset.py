@@ -1,7 +1,7 @@
-"""A data set on disk: a folder with a Parquet file for each split, of ROWS and each event's true species."""
+"""A data set, and how the particle gun fills it: a Parquet file for each split, of ROWS and the true species."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,10 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from consumers.gluex.rows import Rows
-from stream.data.errors import BadInput
-from stream.data.gluex import CHARGED_CLASSES, NO_ID, ROWS, class_of
-from stream.data.tables.output import new_file
+from flesim.consumers.gluex.rows import HypothesisRows
+from flesim.consumers.gluex.tallies import count_selection
+from flesim.producers.gluex.gun import Shots, fire
+from flesim.stream.data.gluex import ACCEPTED, CHARGED_CLASSES, NO_ID, ROWS, SELECTION, SPECIES, class_of
+from flesim.stream.errors import BadInput
+from flesim.stream.io.files import new_file
+from flesim.views.progress import progress
 
 FORMAT_VERSION = 1
 SPLITS = ("training", "validation", "test")
@@ -27,7 +30,7 @@ TRUTH = "mc_pdg"
 
 @dataclass(frozen=True)
 class Split:
-    rows: Rows
+    rows: HypothesisRows
     pdg: NDArray[np.int32]
     """The true species, for each row."""
     notes: Mapping[str, Any]
@@ -87,7 +90,7 @@ def read_split(folder: Path, name: str) -> Split:
     notes = read_notes(folder, name)
     with _reading(folder, name) as path:
         table = pq.read_table(path)
-        split = Split(Rows.of(table), np.asarray(table[TRUTH]), notes)
+        split = Split(HypothesisRows.of(table), np.asarray(table[TRUTH]), notes)
         if np.any(unknown := split.row_classes == NO_ID):
             raise ValueError(f"it has the PDG code {split.pdg[unknown][0]}, which is none of the paper's 13 species")
         if np.any(split.rows.charged != (split.row_classes < len(CHARGED_CLASSES))):
@@ -117,3 +120,57 @@ def _reading(folder: Path, name: str) -> Iterator[Path]:
         yield path
     except (OSError, ValueError, pa.ArrowException) as error:
         raise BadInput(f"cannot read {path}: {error}") from None
+
+
+FIRST_EVENT = {"test": 0, "validation": len(SPECIES) << 50, "training": len(SPECIES) << 51}
+"""A stream fires the test split's events, so whatever its seed it meets none that a model has learnt from."""
+BLOCK = 20_000
+
+
+def simulate_splits(folder: Path, events: Mapping[str, int], seed: int) -> None:
+    """So many accepted events of each species, in each split that the folder lacks."""
+    for name, wanted in events.items():
+        if wanted and not split_path(folder, name).exists():
+            with progress(f"Simulating the {name} split", wanted * len(SPECIES), unit="events") as advance:
+                firsts = range(FIRST_EVENT[name], FIRST_EVENT[name] + len(SPECIES))
+                _store(folder, name, (shots for n in firsts for shots in _accept(n, wanted, seed, advance)), seed)
+
+
+def simulate_stream(folder: Path, fired: int, seed: int) -> None:
+    """A test split of the very particles that `flesim run gluex --events` fires."""
+
+    def blocks(advance: Callable[[int], None]) -> Iterator[Shots]:
+        for first in range(0, fired, BLOCK):
+            shots = fire(np.arange(first, min(first + BLOCK, fired)), seed)
+            advance(len(shots.fired))
+            yield shots
+
+    with progress("Simulating", fired, unit="particles") as advance:
+        _store(folder, "test", blocks(advance), seed)
+
+
+def _accept(first: int, wanted: int, seed: int, advance: Callable[[int], None]) -> Iterator[Shots]:
+    """Fires one species until the selection has accepted enough."""
+    while wanted:
+        events = first + len(SPECIES) * np.arange(min(BLOCK, 2 * wanted + 100))
+        shots = fire(events, seed)
+        accepted = np.flatnonzero(np.asarray(shots.fired["selection"]) == ACCEPTED)[:wanted]
+        if len(accepted) == wanted:
+            rows = np.searchsorted(np.asarray(shots.rows["event"]), events[accepted[-1]], "right")
+            shots = Shots(shots.rows.slice(0, rows), shots.fired.slice(0, accepted[-1] + 1))
+        yield shots
+        advance(len(accepted))
+        first, wanted = events[-1] + len(SPECIES), wanted - len(accepted)
+
+
+def _store(folder: Path, name: str, blocks: Iterator[Shots], seed: int) -> None:
+    codes = np.array([species.pdg for species in SPECIES])
+    selection, batches = np.zeros((len(SPECIES), len(SELECTION)), np.int64), []
+    for shots in blocks:
+        selection += count_selection(shots.fired)
+        hypothesis, pdg = np.asarray(shots.rows["hypothesis"]), codes[np.asarray(shots.rows["event"]) % len(SPECIES)]
+        true = (class_of(hypothesis) == class_of(pdg)) | (hypothesis == 0)
+        batches.append(shots.rows.filter(true) if name == "training" else shots.rows)
+    rows = pa.Table.from_batches(batches, ROWS)
+    notes = {"origin": f"flesim's GlueX particle gun, seed {seed}", "selection": selection.tolist()}
+    write_split(folder, name, rows, codes[np.asarray(rows["event"]) % len(SPECIES)], notes)

@@ -1,5 +1,6 @@
-"""Judges the cuts and a folder's models on a data set's test split."""
+"""Tests the cuts and a folder's models on a data set's test split, and holds them to the study's targets."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -8,15 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.gluex.cuts import PAPER_CURVES, Curves, identify_by_cuts
-from consumers.gluex.identification import Identifier
-from consumers.gluex.tallies import confusion_matrix
-from flesim.progress import progress
+from flesim.analysis.targets import Figure, at_least, at_most
+from flesim.consumers.gluex.cuts import PAPER_CURVES, Curves, identify_by_cuts
+from flesim.consumers.gluex.identification import Identifier
+from flesim.consumers.gluex.tallies import confusion_matrix
+from flesim.experiments.gluex.models import CURVES_FILE, load_identifier, models_in, read_curves
+from flesim.experiments.gluex.report import SYMBOLS, TITLES
+from flesim.experiments.gluex.scores import PAPER_ACCURACY, PAPER_MEAN, Scores
+from flesim.stream.data.gluex import CHARGED_CLASSES, CONFIDENCE, ELECTRON, KINDS
+from flesim.stream.data.particles import PION, PROTON
 from flesim.studies.pid.dataset import Split
-from flesim.studies.pid.folders import CURVES_FILE, load_identifier, models_in, read_curves
-from flesim.studies.pid.scores import Scores
-from stream.data.gluex import CONFIDENCE, ELECTRON, KINDS
-from stream.data.particles import PION, PROTON
+from flesim.views.progress import progress
 
 BLOCK_EVENTS = 20_000
 BAND_POINTS = (
@@ -93,3 +96,37 @@ def _confusion(method: str, identifier: Identifier, test: Split) -> NDArray[np.i
             identified.append(identifier.identify(test.rows.take(slice(start, stop))).identified)
             advance(stop - start)
     return confusion_matrix(test.classes, np.concatenate(identified))
+
+
+NEUTRAL_FLOORS = {"gamma": 0.97, "KL": 0.75, "n": 0.75}
+
+
+def targets(scores: Mapping[str, Scores], bands: Sequence[Mapping[str, Any]]) -> list[Figure]:
+    """In percent, or in points of it."""
+    accuracy = {
+        method: {name: 100 * (share or 0) for name, share in each.accuracy.items()} for method, each in scores.items()
+    }
+    mean = {method: 100 * (each.mean_accuracy("charged") or 0) for method, each in scores.items()}
+    cuts = accuracy["cuts"]
+    furthest = max(abs(cuts[name] - 100 * share) for name, share in PAPER_ACCURACY["cuts"].items())
+    band = 100 * max(abs(band["kev_per_cm"] / band["paper"] - 1) for band in bands)
+    distance = abs(mean["cuts"] - 100 * PAPER_MEAN["charged"]["cuts"])
+    found = [
+        Figure("Cuts: mean's distance from the paper's", distance, at_most(5)),
+        Figure("Cuts: furthest class from the paper's", furthest, at_most(12)),
+        Figure("dE/dx: furthest band from the paper's", band, at_most(5)),
+    ]
+    for method in ("mlp", "bdt"):
+        title, ours = TITLES[method], accuracy[method]
+        errors = 100 * (100 - mean[method]) / (100 - mean["paper"])
+        least_gain = min(ours[name] - cuts[name] for name in CHARGED_CLASSES)
+        found += [
+            Figure(f"{title}: mean gain over the cuts", mean[method] - mean["cuts"], at_least(15)),
+            Figure(f"{title}: least gain in a class", least_gain, at_least(0)),
+            Figure(f"{title}: charged errors, out of those of the MLP as written", errors, at_most(50), required=False),
+            *(
+                Figure(f"{title}: {SYMBOLS[name]}", ours[name], at_least(100 * low))
+                for name, low in NEUTRAL_FLOORS.items()
+            ),
+        ]
+    return found

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from consumers.gluex.features import features
-from consumers.gluex.rows import Rows
-from consumers.inference.model import Model
-from flesim.progress import progress
+from flesim.consumers.gluex.features import features
+from flesim.consumers.gluex.rows import HypothesisRows
+from flesim.consumers.inference.model import Model
+from flesim.experiments.gluex.models import FORMAT_VERSION, load_identifier, models_in
+from flesim.stream.data.gluex import CLASSES, KINDS
+from flesim.stream.errors import BadInput
+from flesim.stream.io.files import new_file
 from flesim.studies.pid.dataset import Split, read_split, split_path
-from flesim.studies.pid.folders import FORMAT_VERSION, load_identifier, models_in
 from flesim.training.explain import Explanation, explain
-from stream.data.errors import BadInput
-from stream.data.gluex import CLASSES, KINDS
-from stream.data.tables.output import new_file
+from flesim.views.progress import progress
 
 TOP = 5
 Explanations = dict[str, dict[str, Explanation]]
@@ -68,7 +68,7 @@ def summarise(explanations: Explanations) -> dict[str, Any]:
     }
 
 
-def _some(split: Split, among: np.ndarray, count: int, seed: int) -> Rows:
+def _some(split: Split, among: np.ndarray, count: int, seed: int) -> HypothesisRows:
     return split.rows.take(np.sort(np.random.default_rng(seed).permutation(np.flatnonzero(among))[:count]))
 
 

@@ -8,11 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from flesim.progress import progress
-from flesim.studies.pid.dataset import TRUTH, write_split
-from flesim.studies.pid.frames import Frame, read_frame
-from stream.data.errors import BadInput
-from stream.data.gluex import (
+from flesim.stream.data.gluex import (
     CHARGED_CLASSES,
     FEATURES,
     LIGHT_CM_PER_NS,
@@ -24,8 +20,12 @@ from stream.data.gluex import (
     mass_of,
     species_of,
 )
-from stream.data.particles import PION
-from stream.data.tables.output import claim_folder
+from flesim.stream.data.particles import PION
+from flesim.stream.errors import BadInput
+from flesim.stream.io.files import claim_folder
+from flesim.studies.pid.dataset import TRUTH, write_split
+from flesim.studies.pid.hdf5 import Frame, read_frame
+from flesim.views.progress import progress
 
 NO_TRACK = 1e6
 """`docaTrack` in a raw file, where no track points at the cluster."""

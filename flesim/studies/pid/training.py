@@ -1,4 +1,4 @@
-"""Trains the study's models into a folder. What is there already is kept, so a broken run resumes."""
+"""Fits the dE/dx curves and trains the models, into a folder. What is there is kept, so a broken run resumes."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -6,27 +6,58 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 
-from consumers.gluex.features import features
-from consumers.gluex.identification import conclude, likeliest
-from consumers.inference.model import Model, archive_of
-from flesim.progress import progress
-from flesim.studies.pid.budget import Budget
-from flesim.studies.pid.curves import fit_curves
+from flesim.consumers.gluex.cuts import PAPER_CURVES, BandEdge, Curves
+from flesim.consumers.gluex.features import features
+from flesim.consumers.gluex.identification import conclude, likeliest
+from flesim.consumers.inference.model import Model, save_model
+from flesim.experiments.gluex.models import CURVES_FILE, model_file, write_curves
+from flesim.stream.data.gluex import CLASSES, CONFIDENCE, ELECTRON, KINDS
+from flesim.stream.data.particles import KAON, PION, PROTON
+from flesim.stream.errors import BadInput
 from flesim.studies.pid.dataset import Split, check_apart, read_split
-from flesim.studies.pid.folders import CURVES_FILE, model_file, write_curves
-from flesim.studies.pid.recipes import at_full_length, draw, feature_names, paper_recipe, small_recipe
+from flesim.studies.pid.recipes import TrainingBudget, at_full_length, draw, feature_names, paper_recipe, small_recipe
+from flesim.training.hyperband import hyperband
 from flesim.training.recipes import Recipe
 from flesim.training.samples import Samples
-from flesim.training.search import hyperband
 from flesim.training.trainer import Metric, train
-from stream.data.errors import BadInput
-from stream.data.gluex import CLASSES, CONFIDENCE, KINDS
-from stream.data.tables.output import new_file
+from flesim.views.progress import progress
+
+EVENTS_PER_SPECIES = 5_000
+FIRST_STEPS = np.tile([0.5, 0.3, 1e-7], 3)
+"""In a, b and c. The search runs in these units, so that its simplex is of a sensible size along every axis."""
+
+
+def misplaced(curves: Curves, species: NDArray[Any], p: NDArray[Any], dedx: NDArray[Any]) -> float:
+    """The share of tracks that dE/dx alone gives to another species."""
+    band = np.select([dedx > curve.at(p) for curve in curves], [PROTON, KAON, ELECTRON], PION)
+    return float(np.mean(band != species))
+
+
+def fit_curves(training: Split, start: Curves = PAPER_CURVES) -> Curves:
+    """By Nelder–Mead: a count of errors is a step function, and has no gradient to follow."""
+    rows = training.first(EVENTS_PER_SPECIES).of_kind("charged").true_hypotheses().rows
+    rows = rows.take(np.isfinite(rows["dEdxCDC"]) & np.isfinite(rows.p))
+    if not len(rows):
+        raise BadInput("no training track has a dEdxCDC to fit the curves to")
+    species = np.abs(rows["hypothesis"])
+
+    def curves_at(steps: NDArray[np.float64]) -> Curves:
+        return Curves(*(BandEdge(*row) for row in (np.ravel(start) + steps * FIRST_STEPS).reshape(3, 3).tolist()))
+
+    simplex = np.vstack([np.zeros(len(FIRST_STEPS)), np.eye(len(FIRST_STEPS))])
+    result = minimize(
+        lambda steps: misplaced(curves_at(steps), species, rows.p, rows["dEdxCDC"]),
+        simplex[0],
+        method="Nelder-Mead",
+        options={"initial_simplex": simplex, "adaptive": True, "maxfev": 1000, "xatol": 0.01},
+    )
+    return curves_at(result.x)
 
 
 def train_models(
-    data: Path, out: Path, budget: Budget, methods: Sequence[str], *, seed: int, threads: int, command: str
+    data: Path, out: Path, budget: TrainingBudget, methods: Sequence[str], *, seed: int, threads: int, command: str
 ) -> None:
     """Each method for each kind of particle that the data set has, and the fitted curves."""
     wanted = [(kind, method) for method in methods for kind in KINDS if not model_file(out, kind, method).exists()]
@@ -47,8 +78,8 @@ def train_models(
             study = _Study(kind, method, budget, seed, threads)
             model = study.run(taught, checked, out / "search" / f"{kind}_{method}")
             origin = f"{len(taught.rows):,} true-hypothesis rows from {training.notes['origin']}"
-            with new_file(model_file(out, kind, method)) as temporary:
-                temporary.write_bytes(archive_of(model.with_card(data=origin, command=command, threshold=CONFIDENCE)))
+            model = model.with_card(data=origin, command=command, threshold=CONFIDENCE)
+            save_model(model, model_file(out, kind, method))
 
 
 def event_accuracy(validation: Split, classes: tuple[str, ...]) -> Metric:
@@ -62,7 +93,7 @@ def event_accuracy(validation: Split, classes: tuple[str, ...]) -> Metric:
 
 
 class _Study:
-    def __init__(self, kind: str, method: str, budget: Budget, seed: int, threads: int) -> None:
+    def __init__(self, kind: str, method: str, budget: TrainingBudget, seed: int, threads: int) -> None:
         self._kind, self._method, self._budget, self._seed, self._threads = kind, method, budget, seed, threads
         self._classes = KINDS[kind]
 

@@ -7,12 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from consumers.menu.menu import RECORD_BYTES
-from consumers.menu.settings import Line
-from flesim.studies.sample import Sample
+from flesim.consumers.menu.lines import RECORD_BYTES, Line
+from flesim.experiments.cbm.sample import Sample
+from flesim.stream.errors import BadInput
+from flesim.stream.settings import BYTES, HERTZ, quantity
 from flesim.studies.scan.curves import LineCurve, RunningSum
-from stream.data.errors import BadInput
-from stream.data.settings import BYTES, HERTZ, quantity
 
 FORMS = "a bandwidth (3GB/s), an event rate (50kHz), a share of the events (2%) or a reduction in bytes (300x)"
 
@@ -27,14 +26,14 @@ _KINDS: list[tuple[dict[str, float], Of, Per]] = [
 
 
 @dataclass(frozen=True)
-class Budget:
+class BandwidthBudget:
     text: str
     of: Of
     amount: float
     per: Per
 
     @classmethod
-    def parse(cls, text: str) -> "Budget":
+    def parse(cls, text: str) -> "BandwidthBudget":
         if re.search(r"[kMGT]i?b/s", text):  # units ignore case, which would make bits eight times too many
             raise BadInput(f"--budget {text!r} reads as bits. Give a bandwidth in bytes, such as 3GB/s")
         for units, of, per in _KINDS:
@@ -63,7 +62,7 @@ def fit_menu(
     lines: Mapping[str, Line],
     curves: Mapping[str, LineCurve],
     thresholds: Mapping[str, float],
-    budget: Budget,
+    budget: BandwidthBudget,
     allowance: float,
 ) -> dict[str, Line]:
     """Lines with a `share` get that, and the others divide what is left. `thresholds` are those now in force.

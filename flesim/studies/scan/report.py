@@ -4,17 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
-from consumers.menu.figures import Measured
-from flesim.config import write_settings
-from flesim.experiments.cbm_figures import shown
-from flesim.experiments.cbm_report import DENOMINATOR_NAMES
-from flesim.experiments.menu_report import describe
-from flesim.reports import plots
-from flesim.reports.blocks import Block, Cell, Chapter, KeyFigure, KeyFigures, Plot, Table, Text
-from flesim.reports.page import write_report
-from flesim.reports.units import number, si
-from flesim.studies.scan.efficiency import EDGES, Efficiencies
+from flesim.analysis.values import Measured
+from flesim.experiments.cbm.figures import shown
+from flesim.experiments.cbm.report import DENOMINATOR_NAMES
+from flesim.settings.schema import write_settings
+from flesim.studies.scan.curves import EDGES, Efficiencies
 from flesim.studies.scan.study import THRESHOLDS, Figures, Scan
+from flesim.views import plots
+from flesim.views.blocks import Block, Cell, Chapter, KeyFigure, KeyFigures, Plot, Table, Text
+from flesim.views.menu_report import describe
+from flesim.views.page import write_report
+from flesim.views.units import number, si
 
 FITTED = "fitted.toml"
 

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.cbm.kept import CANDIDATE_BYTES
-from consumers.menu.counting import LineCounter
-from consumers.menu.decision import decide
-from consumers.menu.figures import Measured, Totals, as_json
-from consumers.menu.menu import Menu, counted_by
-from consumers.menu.settings import Line
-from consumers.menu.tallies import FLOWS, line_tallies, reduction
-from consumers.truth.knowledge import SIGNAL
-from flesim.experiments.cbm import Cbm, CbmSettings
-from flesim.experiments.cbm_thresholds import with_own_models
-from flesim.progress import progress
-from flesim.studies.sample import Columns, Sample, collect
-from flesim.studies.scan.budget import Budget, fit_menu
-from flesim.studies.scan.curves import LineCurve, any_mass
-from flesim.studies.scan.efficiency import EDGES, Efficiencies, efficiencies
+from flesim.analysis.tallies import TallySums, reduction
+from flesim.analysis.values import Measured, as_strict_json
+from flesim.consumers.cbm.kept import CANDIDATE_BYTES
+from flesim.consumers.menu.counting import LineCounter
+from flesim.consumers.menu.decision import decide
+from flesim.consumers.menu.lines import Line, Menu, counted_by
+from flesim.consumers.menu.tallies import FLOWS, line_tallies
+from flesim.experiments.cbm import Cbm
+from flesim.experiments.cbm.sample import Sample, collect
+from flesim.experiments.cbm.settings import CbmSettings, with_own_models
+from flesim.stream.data.columns import Columns
+from flesim.stream.data.truth import SIGNAL
+from flesim.studies.scan.budget import BandwidthBudget, fit_menu
+from flesim.studies.scan.curves import EDGES, Efficiencies, LineCurve, any_mass, efficiencies
+from flesim.views.progress import progress
 
 DEFAULT_COLLISIONS = 200_000
 THRESHOLDS = [0.0, *(float(f"{1 / (1 + np.exp(-logit)):.6g}") for logit in np.linspace(-8, 12, 81))]
@@ -42,7 +42,7 @@ class Scan:
     """By channel."""
     blind: Mapping[str, bool]
     """By channel: whether its model is known not to see the mass."""
-    budget: Budget | None = None
+    budget: BandwidthBudget | None = None
 
     @property
     def beam_seconds(self) -> float:
@@ -90,12 +90,12 @@ class Scan:
     @cached_property
     def menu_figures(self) -> Figures:
         """The whole menu, decided on this sample by a run's own code, with its overlaps and prescale draws."""
-        sample, menu, weighing = self.sample, Menu(self.lines), Cbm(self.settings).counted.weighing
-        counter = LineCounter(menu, CANDIDATE_BYTES, weighing)
+        sample, menu, weighting = self.sample, Menu(self.lines), Cbm(self.settings).counted.weighting
+        counter = LineCounter(menu, CANDIDATE_BYTES, weighting)
         decision = decide(menu, sample.events["identity"], sample.candidates, sample.events["oversized"])
-        moments = weighing.moments(len(decision.identity), sample.events["weight"])
+        moments = weighting.moments(len(decision.identity), sample.events["weight"])
         counts = counter.count(decision, sample.event_bytes, moments).counts
-        totals = Totals(line_tallies(menu, weighing), counts, counts)
+        totals = TallySums(line_tallies(menu, weighting), counts, counts)
         offered, kept = (totals.get("menu_events", flow) for flow in FLOWS)
         return {
             "keep_rate": kept.out_of(offered),
@@ -129,19 +129,20 @@ class Scan:
     def results(self) -> dict[str, Any]:
         lines: dict[str, dict[str, Any]] = {}
         for name, line in self.lines.items():
-            lines[name] = {"threshold": self.threshold(line), "prescale": line.prescale, **_json(self.figures(name))}
-            lines[name]["curve"] = [{"threshold": at, **_json(self.figures(name, at))} for at in THRESHOLDS]
+            lines[name] = {"threshold": self.threshold(line), "prescale": line.prescale, **self.figures(name)}
+            lines[name]["curve"] = [{"threshold": at, **self.figures(name, at)} for at in THRESHOLDS]
             if name in self.efficiencies:
                 lines[name]["efficiencies"] = {whole: asdict(maps) for whole, maps in self.efficiencies[name].items()}
-        return {
+        results = {
             "collisions": self.sample.collisions,
             "events": len(self.sample.event_bytes),
             "beam_rate_hz": self.settings.simulation.beam.rate,
             "budget": self.budget and self.budget.text,
-            "menu": _json(self.menu_figures),
+            "menu": self.menu_figures,
             "lines": lines,
             "bin_edges": EDGES,
         }
+        return dict(as_strict_json(results))
 
     @cached_property
     def _offered_events(self) -> Measured:
@@ -153,7 +154,7 @@ class Scan:
         return float(self.sample.events["weight"] @ self.sample.event_bytes)
 
 
-def run_scan(settings: CbmSettings, budget: Budget | None = None) -> Scan:
+def run_scan(settings: CbmSettings, budget: BandwidthBudget | None = None) -> Scan:
     experiment = Cbm(settings)
     unlabelled = [channel for channel in settings.channels if channel not in experiment.counted.labelled]
     chain = experiment.chain(rotate=bool(unlabelled))
@@ -172,9 +173,7 @@ def run_scan(settings: CbmSettings, budget: Budget | None = None) -> Scan:
 
     with progress("Scanning", collisions, unit="collisions") as advance:
         sample = collect(settings, collisions, chain, wanted, columns=_COLUMNS + _TRUE_COLUMNS, advance=advance)
-    thresholds = {channel: chain.threshold(channel) for channel in settings.channels}
-    return Scan(settings, sample, thresholds, {channel: chain.is_blind(channel) for channel in thresholds}, budget)
-
-
-def _json(figures: Figures) -> dict[str, Any]:
-    return {name: as_json(figure) for name, figure in figures.items()}
+    thresholds = {channel: chain.scoring.threshold(channel) for channel in settings.channels}
+    return Scan(
+        settings, sample, thresholds, {channel: chain.scoring.is_blind(channel) for channel in thresholds}, budget
+    )

@@ -4,29 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flesim.experiments.cbm_settings import CbmSettings
-from flesim.reports import plots
-from flesim.reports.blocks import Chapter, Plot, Text
-from flesim.reports.plots import Curve
-from flesim.studies.sample import joined
-from flesim.studies.validation.figures import (
-    Array,
-    Columns,
-    Figure,
-    Part,
-    about,
-    between,
-    by_bin,
-    core_width,
-    figure_table,
-    mean,
-    quantile,
-)
-from producers.cbm.batch import Collided
-from producers.cbm.simulation import Simulation
-from stream.data.batches import columns_of
-from stream.data.particles import PROTON
-from stream.data.truth import Origin
+from flesim.analysis.targets import about, between
+from flesim.analysis.values import by_bin, core_width, mean, quantile
+from flesim.experiments.cbm.settings import CbmSettings
+from flesim.producers.cbm.batch import Collided
+from flesim.producers.cbm.simulation import Simulation
+from flesim.stream.data.columns import Array, Columns, columns_of, joined
+from flesim.stream.data.particles import PROTON
+from flesim.stream.data.truth import Origin
+from flesim.studies.validation.figures import Findings, figure_table, guide
+from flesim.views import plots
+from flesim.views.blocks import Chapter, Plot, Text
+from flesim.views.plots import Curve
 
 COLLISIONS_AT_ONCE = 100
 MOST_CENTRAL, MOST_MINIMUM_BIAS = 2000, 20_000
@@ -41,7 +30,7 @@ MOMENTUM_LABEL = "Momentum (GeV/c)"
 
 def measure_detector(
     central: CbmSettings, minbias: CbmSettings, collisions: tuple[int, int], advance: Callable[[int], None]
-) -> Part:
+) -> Findings:
     def gather(settings: CbmSettings, count: int) -> list[tuple[Columns, Columns, Array]]:
         simulation, parts = Simulation(settings.simulation, settings.magnet(), settings.seed), []
         for first in range(0, count, COLLISIONS_AT_ONCE):
@@ -61,7 +50,9 @@ def measure_detector(
         _errors(tracks),
         _tof(tracks),
     ]
-    return Part([figure for part in parts for figure in part.figures], [part.chapters[0] for part in parts])
+    return Findings(
+        {key: each for part in parts for key, each in part.figures.items()}, [part.chapters[0] for part in parts]
+    )
 
 
 def _momentum(particles: Columns) -> Array:
@@ -97,13 +88,13 @@ def _tracks(collided: Collided) -> Columns:
     }
 
 
-def _multiplicity(central: Array, minbias: Array) -> Part:
-    figures = [
-        Figure("accepted_central", "Central, mean", mean(central), about(366)),
-        Figure("accepted_minbias", "Minimum bias, mean", mean(minbias), about(98)),
-        Figure("accepted_minbias_median", "Minimum bias, median", quantile(minbias, 0.5), about(49)),
-        Figure("accepted_minbias_p90", "Minimum bias, 90th percentile", quantile(minbias, 0.9), about(280)),
-    ]
+def _multiplicity(central: Array, minbias: Array) -> Findings:
+    figures = {
+        "accepted_central": guide("Central, mean", mean(central), about(366)),
+        "accepted_minbias": guide("Minimum bias, mean", mean(minbias), about(98)),
+        "accepted_minbias_median": guide("Minimum bias, median", quantile(minbias, 0.5), about(49)),
+        "accepted_minbias_p90": guide("Minimum bias, 90th percentile", quantile(minbias, 0.9), about(280)),
+    }
     edges = np.linspace(0, max(central.max(), minbias.max(), 50), 51)
     shares = {"minimum bias": minbias, "central": central}
     plot = plots.spectrum(
@@ -113,12 +104,12 @@ def _multiplicity(central: Array, minbias: Array) -> Part:
         y_label="Share of collisions",
         log_y=True,
     )
-    return Part(
+    return Findings(
         figures, [Chapter("Multiplicity", [figure_table(figures, "Charged primaries in the acceptance."), plot])]
     )
 
 
-def _finding(tracks: Columns, accepted: Columns) -> Part:
+def _finding(tracks: Columns, accepted: Columns) -> Findings:
     primary, fast, found = accepted["primary"], accepted["p"] > FAST_GEV, accepted["found"]
     classes = {
         "fast primaries": (primary & fast, 95),
@@ -126,11 +117,11 @@ def _finding(tracks: Columns, accepted: Columns) -> Part:
         "fast secondaries": (~primary & fast, 75),
         "slow secondaries": (~primary & ~fast, 51),
     }
-    figures = [
-        Figure(f"found_{name.replace(' ', '_')}", f"Found, of {name} (%)", 100 * mean(found[rows]), about(guide, 0.05))
-        for name, (rows, guide) in classes.items()
-    ]
-    figures.append(Figure("fakes", "Fake tracks (%)", 100 * mean(tracks["origin"] == Origin.FAKE), about(3.5)))
+    figures = {
+        f"found_{name.replace(' ', '_')}": guide(f"Found, of {name} (%)", 100 * mean(found[rows]), about(logged, 0.05))
+        for name, (rows, logged) in classes.items()
+    }
+    figures["fakes"] = guide("Fake tracks (%)", 100 * mean(tracks["origin"] == Origin.FAKE), about(3.5))
     curves = [
         Curve(label, MIDDLES, by_bin(mean, accepted["p"][rows], found[rows], MOMENTA), style="joined")
         for label, rows in (("primaries", primary), ("secondaries", ~primary))
@@ -143,18 +134,18 @@ def _finding(tracks: Columns, accepted: Columns) -> Part:
     plot = plots.curves(
         curves, x_label=MOMENTUM_LABEL, y_label="Found, of those in the acceptance", log_x=True, y_range=(0, 1)
     )
-    return Part(figures, [Chapter("Track finding", [figure_table(figures), note, plot])])
+    return Findings(figures, [Chapter("Track finding", [figure_table(figures), note, plot])])
 
 
-def _errors(tracks: Columns) -> Part:
+def _errors(tracks: Columns) -> Findings:
     real = tracks["origin"] != Origin.FAKE
     p, dp, dtx, pull = (tracks[name][real] for name in ("p", "dp", "dtx", "pull"))
     width = core_width(dp)
-    figures = [
-        Figure("momentum_width", "σp/p (%)", 100 * width, between(1.3, 1.7)),
-        Figure("momentum_tail", "Tracks beyond 3σ in momentum (%)", 100 * mean(abs(dp) > 3 * width), between(6, 8)),
-        Figure("angle_width", "Slope's error times momentum (mrad·GeV/c)", 1e3 * core_width(dtx * p), about(1.3)),
-    ]
+    figures = {
+        "momentum_width": guide("σp/p (%)", 100 * width, between(1.3, 1.7)),
+        "momentum_tail": guide("Tracks beyond 3σ in momentum (%)", 100 * mean(abs(dp) > 3 * width), between(6, 8)),
+        "angle_width": guide("Slope's error times momentum (mrad·GeV/c)", 1e3 * core_width(dtx * p), about(1.3)),
+    }
     edges = np.linspace(-12, 12, 97)
     centres = (edges[1:] + edges[:-1]) / 2
     gaussian = len(pull) * (edges[1] - edges[0]) * np.exp(-(centres**2) / 2) / np.sqrt(2 * np.pi)
@@ -187,29 +178,23 @@ def _errors(tracks: Columns) -> Part:
             y_range=(1, None),
         ),
     ]
-    return Part(figures, [Chapter("Track errors", [figure_table(figures, "Widths are from the quartiles."), *blocks])])
+    return Findings(
+        figures, [Chapter("Track errors", [figure_table(figures, "Widths are from the quartiles."), *blocks])]
+    )
 
 
-def _tof(tracks: Columns) -> Part:
+def _tof(tracks: Columns) -> Findings:
     hit = np.isfinite(tracks["m2"])
     p, m2, proton = tracks["fitted_p"][hit], tracks["m2"][hit], tracks["pdg"][hit] == PROTON
     with_hit = 100 * mean(hit & (tracks["origin"] == Origin.PRIMARY))
-    figures = [Figure("tof_primaries", "Tracks that are primaries with a hit (%)", with_hit, about(40))]
+    figures = {"tof_primaries": guide("Tracks that are primaries with a hit (%)", with_hit, about(40))}
     for momentum, width in PROTON_M2_WIDTHS.items():
         near = core_width(m2[proton & (abs(p / momentum - 1) < 0.1)])
-        figures.append(
-            Figure(f"m2_width_{momentum:g}", f"Proton m² width at {momentum:g} GeV/c (GeV²)", near, about(width, 0.2))
-        )
-    slow_protons = m2[proton & (p < 1.5)]
-    figures.append(
-        Figure(
-            "tof_mismatched",
-            "Mismatched: slow protons below 0.5 GeV² (%)",
-            100 * mean(slow_protons < 0.5),
-            between(2, 3),
-        )
-    )
-    return Part(figures, [Chapter("Time of flight", [figure_table(figures), _m2_map(p, m2)])])
+        name = f"Proton m² width at {momentum:g} GeV/c (GeV²)"
+        figures[f"m2_width_{momentum:g}"] = guide(name, near, about(width, 0.2))
+    too_light = 100 * mean(m2[proton & (p < 1.5)] < 0.5)
+    figures["tof_mismatched"] = guide("Mismatched: slow protons below 0.5 GeV² (%)", too_light, between(2, 3))
+    return Findings(figures, [Chapter("Time of flight", [figure_table(figures), _m2_map(p, m2)])])
 
 
 def _m2_map(p: Array, m2: Array) -> Plot:

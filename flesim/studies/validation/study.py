@@ -3,18 +3,23 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from flesim.analysis.targets import Figure
 from flesim.config import changed, load_settings
-from flesim.experiments.cbm_settings import CbmSettings
-from flesim.progress import progress
-from flesim.reports.blocks import Chapter, KeyFigure, KeyFigures, Text
-from flesim.reports.page import write_report
+from flesim.experiments.cbm.models import make_chain
+from flesim.experiments.cbm.sample import collect
+from flesim.experiments.cbm.settings import CbmSettings
+from flesim.producers.cbm.detector import build_detector
+from flesim.stream.data.truth import FATES
+from flesim.stream.errors import BadInput
+from flesim.stream.io.files import claim_folder
 from flesim.studies.validation.calibration import calibrate
 from flesim.studies.validation.detector import MOST_CENTRAL, MOST_MINIMUM_BIAS, measure_detector
-from flesim.studies.validation.event_building import build_events
-from flesim.studies.validation.figures import Figure
-from producers.cbm.detector import build_detector
-from stream.data.errors import BadInput
-from stream.data.tables.output import claim_folder
+from flesim.studies.validation.figures import Findings
+from flesim.views import plots
+from flesim.views.blocks import Block, Chapter, KeyFigure, KeyFigures, Table, Text
+from flesim.views.page import write_report
+from flesim.views.progress import progress
+from flesim.views.units import percent, si
 
 BEAM_RATES_HZ = (1e5, 1e6, 1e7)
 MINIMUM_BIAS_PER_CENTRAL = 4
@@ -50,11 +55,12 @@ def validate(
             measure_detector(central, beams[BEAM_RATES_HZ[-1]], for_detector, advance),
             build_events(beams, many, advance),
         ]
-    figures = [figure for part in parts for figure in part.figures]
+    keyed = {key: figure for part in parts for key, figure in part.figures.items()}
+    figures = list(keyed.values())
     results = {
         "central_collisions": collisions,
         "seed": central.seed,
-        "figures": {figure.key: figure.as_result() for figure in figures},
+        "figures": {key: _as_result(figure) for key, figure in keyed.items()},
         **{key: value for part in parts for key, value in part.results.items()},
         "settings": central.model_dump(mode="json", include={"simulation", "field", "finder"}),
     }
@@ -63,6 +69,11 @@ def validate(
     return write_report(
         folder, "The CBM simulation beside its references", chapters, subtitle=subtitle, results=results
     ), figures
+
+
+def _as_result(figure: Figure) -> dict[str, object]:
+    named = {"label": figure.name, "value": figure.value, "reference": figure.bounds._asdict()}
+    return named | {"error": figure.error, "required": figure.required, "met": figure.met}
 
 
 def _variants(
@@ -89,8 +100,27 @@ def _summary(figures: Sequence[Figure]) -> Chapter:
             label, f"{sum(met)} of {len(met)}", verdict="good" if all(met) else "bad" if required else None
         )
 
-    missed = [figure.label for figure in figures if not figure.met]
+    missed = [figure.name for figure in figures if not figure.met]
     notes = [Text(f"Different from the reference: {'; '.join(missed)}.")] if missed else []
     return Chapter(
         "Summary", [KeyFigures([tally("Calibration targets met", True), tally("Detector figures met", False)]), *notes]
     )
+
+
+def build_events(beams: Mapping[float, CbmSettings], collisions: int, advance: Callable[[int], None]) -> Findings:
+    """`beams` has the settings by beam rate."""
+    shares = {}
+    for rate, settings in beams.items():
+        chain = make_chain(settings.finder, settings.magnet(), {"lambda": None})
+        sample = collect(settings, collisions, chain, columns=("truth",), advance=advance)
+        shares[si(rate, "Hz")] = {fate: sample.collision_fates[fate] / collisions for fate in FATES}
+    blocks: list[Block] = [
+        Text(
+            f"The same {collisions:,} minimum-bias collisions at each beam rate. A collision is missed if it left no "
+            "track or none of its event's vertices is its own; split if a tenth of its tracks went to other events; "
+            "and merged if it shares its event with another, though its own vertex was found."
+        ),
+        Table(("Beam rate", *FATES), [(rate, *map(percent, row.values())) for rate, row in shares.items()]),
+        plots.bars(FATES, {rate: list(row.values()) for rate, row in shares.items()}, x_label="Share of collisions"),
+    ]
+    return Findings({}, [Chapter("Event building", blocks)], {"collision_fates": shares})

@@ -7,23 +7,26 @@ Where candidates are too rare for that, the sidebands are learnt from too, and a
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.cbm.reconstruction.settings import Cuts
-from consumers.cbm.windows import bin_width, in_peak
-from consumers.inference.card import BINARY
-from consumers.inference.model import Columns, Model
-from consumers.truth.knowledge import SIGNAL
-from flesim.training.cbm.collisions import taken, with_features, without
-from flesim.training.figures import threshold_keeping
+from flesim.analysis.values import threshold_keeping
+from flesim.consumers.cbm.settings import CUTS, Cuts
+from flesim.consumers.inference.card import BINARY
+from flesim.consumers.inference.model import Model
+from flesim.experiments.cbm.settings import CbmSettings
+from flesim.stream.data.candidates import Candidates
+from flesim.stream.data.channels import CHANNELS, bin_width, in_peak
+from flesim.stream.data.columns import ReadColumns, joined, taken
+from flesim.stream.data.hashing import mix
+from flesim.stream.data.truth import SIGNAL
+from flesim.stream.errors import BadInput
+from flesim.training.cbm.simulated import cbm_settings, gather, with_features, without
+from flesim.training.cbm.table import cuts_of
 from flesim.training.recipes import BdtRecipe, MlpRecipe, Recipe
-from flesim.training.samples import Samples
-from stream.data.candidates import Candidates
-from stream.data.channels import CHANNELS
-from stream.data.errors import BadInput
-from stream.data.hashing import mix
+from flesim.training.samples import Samples, held_out
 
 LOGARITHMS = (
     *("chi2_geo", "chi2_prim", "l_over_dl", "chi2_prim_pos", "chi2_prim_neg", "decay_length", "impact", "dca"),
@@ -77,7 +80,7 @@ def for_size(recipe: Recipe, rows: int) -> Recipe:
     return recipe.model_copy(update={"batch_size": min(recipe.batch_size, max(128, rows // 200))})
 
 
-def distance(candidates: Columns, channel: str) -> NDArray[np.floating]:
+def distance(candidates: ReadColumns, channel: str) -> NDArray[np.floating]:
     """From the table mass, in bin widths: MeV for Λ."""
     bins: NDArray[np.floating] = (candidates["mass"] - CHANNELS[channel].mass) / bin_width(channel)
     return bins
@@ -87,7 +90,7 @@ def near(candidates: Candidates, channel: str = "lambda", within: float = JUDGED
     return taken(candidates, np.abs(distance(candidates, channel)) < within)
 
 
-def lessons(candidates: Candidates, features: Sequence[str], channel: str) -> Candidates:
+def training_rows(candidates: Candidates, features: Sequence[str], channel: str) -> Candidates:
     """The rows and columns to train on."""
     chosen = near(candidates, channel, LEARNT_WITHIN)
     for salt, (stem, share) in enumerate({"tof_m2": NO_TOF_SHARE, "dt": NO_TIME_SHARE}.items()):
@@ -96,7 +99,7 @@ def lessons(candidates: Candidates, features: Sequence[str], channel: str) -> Ca
     return {name: columns[name] for name in (*features, "mass", "truth", "event")}
 
 
-def as_samples(candidates: Columns, features: Sequence[str], channel: str) -> Samples:
+def as_samples(candidates: ReadColumns, features: Sequence[str], channel: str) -> Samples:
     signal = candidates["truth"] == SIGNAL
     bins = np.digitize(distance(candidates, channel), FLAT_EDGES) - 1
     nuisance = np.where(signal | (bins == len(FLAT_EDGES) - 1), -1, bins).astype(np.int8)
@@ -105,10 +108,10 @@ def as_samples(candidates: Columns, features: Sequence[str], channel: str) -> Sa
     return Samples(inputs, signal.astype(np.int8), BINARY, groups=candidates["event"], nuisance=nuisance)
 
 
-class Judge:
+class WorkingPoints:
     """Finds thresholds, and the background that they leave, among candidates that are not trained on."""
 
-    def __init__(self, candidates: Columns, channel: str = "lambda") -> None:
+    def __init__(self, candidates: ReadColumns, channel: str = "lambda") -> None:
         true = candidates["truth"] == SIGNAL
         self.signal = true & in_peak(channel, candidates["mass"])
         self.knows_standard = "standard" in candidates
@@ -136,12 +139,12 @@ class Judge:
 
 
 @dataclass(frozen=True)
-class Course:
+class Dataset:
     """All that a classifier is trained on and chosen by."""
 
     training: Samples
     validation: Samples
-    judges: dict[str, tuple[slice, Judge]]
+    working_points: dict[str, tuple[slice, WorkingPoints]]
     """For each beam, its rows among the validation samples."""
     channel: str
     description: str
@@ -149,13 +152,17 @@ class Course:
 
     def metric(self, probabilities: NDArray[np.float32]) -> float:
         """The mean logarithm of the beams' rejections."""
-        return float(np.mean([np.log(judge.rejection(probabilities[rows, 1])) for rows, judge in self.judges.values()]))
+        return float(
+            np.mean([np.log(points.rejection(probabilities[rows, 1])) for rows, points in self.working_points.values()])
+        )
 
     def finish(self, model: Model, keep: float) -> Model:
         """With the highest threshold that keeps this share of the standard cuts' signal in every beam."""
         scores = model.score(self.validation.columns)
-        threshold = min(judge.threshold(scores[rows], keep) for rows, judge in self.judges.values())
-        figures = {name: judge.figures(scores[rows], threshold) for name, (rows, judge) in self.judges.items()}
+        threshold = min(points.threshold(scores[rows], keep) for rows, points in self.working_points.values())
+        figures = {
+            name: points.figures(scores[rows], threshold) for name, (rows, points) in self.working_points.items()
+        }
         return model.with_card(
             threshold=threshold,
             channel=self.channel,
@@ -172,3 +179,78 @@ def cost_ns(recipe: Recipe, features: int = len(FEATURES)) -> float:
         return 10 + recipe.rounds * 0.2 * 1.4**recipe.depth
     widths = np.array([features, *recipe.hidden, 16])  # a lone output costs as much as a vector of them
     return float(1.8 * features + widths[:-1] @ widths[1:] / 90 + 0.15 * sum(recipe.hidden))
+
+
+COLLISIONS = 600_000
+VALIDATION = 0.3
+"""Of a table's events; from the simulation, that many more collisions of each beam that is judged."""
+
+
+@dataclass(frozen=True)
+class Beam:
+    name: str
+    settings: CbmSettings
+    share: float = 1.0
+    """Of the training collisions."""
+    judged: bool = True
+    """Whether the choice of model and threshold looks at it."""
+
+
+def mixed_beams(overrides: Sequence[str] = ()) -> list[Beam]:
+    """Central collisions and piled-up minimum bias, with some of each in another field, unless one is named."""
+    central, minbias = (cbm_settings(preset, overrides) for preset in ("central", "minbias"))
+    beams = [Beam("central", central, 0.16), Beam("minbias", minbias, 0.72)]
+    if not central.field.named:
+        beams += [
+            Beam("central in a uniform field", cbm_settings("central", [*overrides, "field.tesla=-1"]), 0.03, False),
+            Beam("minbias at half field", cbm_settings("minbias", [*overrides, "field.scale=0.5"]), 0.09, False),
+        ]
+    return beams
+
+
+def simulated_dataset(
+    beams: Sequence[Beam], collisions: int, features: Sequence[str], seed: int, channel: str = "lambda"
+) -> Dataset:
+    training, validation, parts = [], {}, []
+    for beam in beams:
+        count = max(1, round(collisions * beam.share / sum(each.share for each in beams)))
+        reduce = partial(training_rows, features=features, channel=channel)
+        training.append(gather(beam.settings, count, seed, f"training, {beam.name}", reduce, channel))
+        parts.append(f"{count:,} {beam.name}")
+        if beam.judged:
+            reduce = partial(_validation_rows, features=features, channel=channel)
+            purpose = f"validation, {beam.name}"
+            validation[beam.name] = gather(beam.settings, 1 + int(count * VALIDATION), seed, purpose, reduce, channel)
+    description, cuts = f"simulated collisions: {', '.join(parts)}", CUTS[beams[0].settings.finder.cuts]
+    return _dataset(joined(training), validation, features, channel, description, cuts)
+
+
+def table_dataset(candidates: Candidates, name: str, features: Sequence[str], seed: int, channel: str) -> Dataset:
+    apart = held_out(candidates["event"], VALIDATION, seed)
+    training = training_rows(taken(candidates, ~apart), features, channel)
+    validation = {"table": _validation_rows(taken(candidates, apart), features, channel)}
+    return _dataset(
+        training, validation, features, channel, f"the {len(apart):,} candidates of {name}", cuts_of(candidates)
+    )
+
+
+def _validation_rows(candidates: Candidates, features: Sequence[str], channel: str) -> Candidates:
+    columns = with_features(near(candidates, channel), channel)
+    return {name: columns[name] for name in (*features, "mass", "truth", "event", "standard") if name in columns}
+
+
+def _dataset(
+    training: Candidates,
+    validation: dict[str, Candidates],
+    features: Sequence[str],
+    channel: str,
+    description: str,
+    cuts: Cuts | None,
+) -> Dataset:
+    ends = np.cumsum([0, *(len(part["mass"]) for part in validation.values())]).tolist()
+    working_points = {
+        name: (slice(ends[place], ends[place + 1]), WorkingPoints(part, channel))
+        for place, (name, part) in enumerate(validation.items())
+    }
+    samples = (as_samples(rows, features, channel) for rows in (training, joined(validation.values())))
+    return Dataset(next(samples), next(samples), working_points, channel, description, cuts)

@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from consumers.cbm.identification import SPECIES
-from consumers.inference.model import Model
-from flesim.experiments.cbm_settings import CbmSettings
-from flesim.training.cbm.collisions import joined, seed_for
-from flesim.training.figures import confusion
+from flesim.analysis.values import confusion
+from flesim.consumers.cbm.features import SPECIES
+from flesim.consumers.inference.model import Model
+from flesim.experiments.cbm.settings import CbmSettings
+from flesim.producers.cbm.simulation import BeamSource
+from flesim.stream.data.columns import joined
+from flesim.stream.data.particles import KAON, PION, PROTON
+from flesim.training.cbm.simulated import seed_for
 from flesim.training.recipes import MlpRecipe
 from flesim.training.samples import Samples
-from flesim.training.watching import train_with_progress
-from producers.cbm.source import BeamSource
-from stream.data.particles import KAON, PION, PROTON
+from flesim.training.trainer import train_with_progress
 
 RECIPE = MlpRecipe(
     hidden=(16, 16), learning_rate=0.02, schedule="cosine", batch_size=1024, epochs=30, logarithms=("p",)

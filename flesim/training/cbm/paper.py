@@ -7,17 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from consumers.inference.card import BINARY
-from consumers.inference.model import Columns
-from consumers.truth.knowledge import SIGNAL
-from flesim.experiments.cbm_settings import CbmSettings
+from flesim.consumers.inference.card import BINARY
+from flesim.experiments.cbm.settings import CbmSettings
+from flesim.stream.data.columns import ReadColumns, joined, taken
+from flesim.stream.data.truth import SIGNAL
+from flesim.stream.errors import BadInput
 from flesim.training.cbm.blind import sees_mass
-from flesim.training.cbm.collisions import joined, simulate, taken
+from flesim.training.cbm.simulated import simulate
 from flesim.training.recipes import MlpRecipe
 from flesim.training.samples import Samples
-from flesim.training.trainer import Trained
-from flesim.training.watching import train_with_progress
-from stream.data.errors import BadInput
+from flesim.training.trainer import Trained, train_with_progress
 
 TOPOLOGY = ("chi2_geo", "chi2_prim", "chi2_topo", "l_over_dl", "chi2_prim_pos", "chi2_prim_neg")
 FEATURES = ("mass", "pt", "pt_pos", "pt_neg", *TOPOLOGY)
@@ -28,7 +27,7 @@ CANDIDATES = 787_000
 VALIDATION = 0.2
 
 
-def as_samples(candidates: Columns, features: Sequence[str] = FEATURES) -> Samples:
+def as_samples(candidates: ReadColumns, features: Sequence[str] = FEATURES) -> Samples:
     labels = (candidates["truth"] == SIGNAL).astype(np.int8)
     return Samples({name: candidates[name] for name in features}, labels, BINARY, groups=candidates["event"])
 

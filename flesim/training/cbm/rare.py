@@ -7,21 +7,24 @@ background is the real beam's. Like the Λ classifier, they cannot see the mass 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.cbm.chain import Chain
-from consumers.cbm.reconstruction.settings import CUTS
-from consumers.cbm.windows import SIDEBAND_BINS
-from consumers.inference.model import Model
-from consumers.truth.knowledge import SIGNAL
-from flesim.experiments.cbm_settings import CbmSettings
-from flesim.progress import progress
-from flesim.studies.sample import collect
+from flesim.analysis.values import threshold_keeping
+from flesim.consumers.cbm.chain import Chain
+from flesim.consumers.cbm.decays.finder import Finder
+from flesim.consumers.cbm.scoring import Scoring
+from flesim.consumers.cbm.settings import CUTS
+from flesim.consumers.inference.model import Model
+from flesim.experiments.cbm.sample import collect
+from flesim.experiments.cbm.settings import CbmSettings
+from flesim.stream.data.candidates import Candidates
+from flesim.stream.data.channels import SIDEBAND_BINS
+from flesim.stream.data.columns import joined
+from flesim.stream.data.truth import SIGNAL
+from flesim.stream.errors import BadInput
 from flesim.training.cbm import blind
-from flesim.training.cbm.collisions import joined, seed_for, shipped, with_features
-from flesim.training.figures import threshold_keeping
+from flesim.training.cbm.simulated import seed_for, shipped, with_features
 from flesim.training.samples import Samples
-from flesim.training.watching import train_with_progress
-from stream.data.candidates import Candidates
-from stream.data.errors import BadInput
+from flesim.training.trainer import train_with_progress
+from flesim.views.progress import progress
 
 COLLISIONS = 600_000
 """For the signal, and as many again for the background."""
@@ -91,7 +94,8 @@ def _candidates(settings: CbmSettings, channel: str, collisions: int, seed: int,
     kind = "signal" if true else "background"
     simulation = settings.simulation.model_copy(update={"embedding": {channel: EMBEDDED} if true else {}})
     settings = settings.model_copy(update={"simulation": simulation, "seed": seed_for(seed, channel, kind)})
-    chain = Chain(settings.finder, settings.magnet(), {channel: None}, shipped("cbm_pid"))
+    finder = Finder(settings.finder, settings.magnet(), [channel])
+    chain = Chain(finder, Scoring(finder, {}, shipped("cbm_pid")))
 
     def keep(name: str, table: Candidates) -> NDArray[np.bool_]:
         wanted: NDArray[np.bool_] = ((table["truth"] == SIGNAL) == true) & (name == channel)

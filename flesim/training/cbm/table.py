@@ -7,17 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from consumers.cbm.features import conjugate
-from consumers.cbm.reconstruction.columns import passes
-from consumers.cbm.reconstruction.settings import CUTS, Cuts
-from consumers.cbm.windows import in_peak
-from consumers.truth.knowledge import GHOST, LABELS, SIGNAL
-from stream.data.candidates import Candidates
-from stream.data.channels import CHANNELS
-from stream.data.errors import BadInput
-from stream.data.tables.notes import notes_of
-from stream.data.tables.reading import read_table
-from stream.data.target import AXES, Target
+from flesim.consumers.cbm.decays.fit import passes
+from flesim.consumers.cbm.features import conjugate
+from flesim.consumers.cbm.settings import CUTS, Cuts
+from flesim.stream.data.candidates import Candidates
+from flesim.stream.data.channels import CHANNELS, in_peak
+from flesim.stream.data.geometry import AXES, Target
+from flesim.stream.data.truth import GHOST, LABELS, SIGNAL
+from flesim.stream.errors import BadInput
+from flesim.stream.io.formats import notes_of
+from flesim.stream.io.tables import read_table
 
 TRUTHS = {name: code for code, name in enumerate(LABELS)} | {"background": GHOST}
 FLAGS = {"1": SIGNAL, "true": SIGNAL, "0": GHOST, "false": GHOST}

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from consumers.cbm.features import Features, Scorer, feature_names
-from consumers.cbm.identification import SPECIES, identify
-from consumers.inference.model import load_model
+from flesim.consumers.cbm.features import SPECIES, Features, feature_names, identify
+from flesim.consumers.cbm.scoring import Scorer
+from flesim.consumers.inference.model import load_model
 from flesim.models import model_path
-from stream.data.candidates import DAUGHTER, MOTHER
-from stream.data.errors import BadInput
-from stream.data.particles import K_SHORT, KAON, MASS, PION, PROTON
+from flesim.stream.data.candidates import DAUGHTER, MOTHER
+from flesim.stream.data.particles import K_SHORT, KAON, MASS, PION, PROTON
+from flesim.stream.errors import BadInput
 
 PID, DEFAULT = (load_model(model_path(name)) for name in ("cbm_pid", "default"))
 

@@ -13,16 +13,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from consumers.cbm.gpu_chain import GpuChain
-from consumers.cbm.reconstruction import finder
-from consumers.cbm.reconstruction.events import events_of
-from consumers.cbm.reconstruction.settings import FinderSettings
-from flesim.experiments.cbm_chain import load_models, make_chain
-from stream.data.errors import BadInput
-from stream.data.field import Dipole
-from stream.data.tracks import Events
-from stream.kernels import gpu
-from stream.kernels.device import Device
+from flesim.consumers.cbm.decays import finder
+from flesim.consumers.cbm.events import events_of
+from flesim.consumers.cbm.settings import FinderSettings
+from flesim.experiments.cbm.models import load_models, make_chain
+from flesim.stream.data.field import Dipole
+from flesim.stream.data.tracks import Events, TrackEvents
+from flesim.stream.errors import BadInput
+from flesim.stream.kernels import gpu
+from flesim.stream.kernels.device import Device
 from tests.support.beam import slices
 
 SETTINGS = FinderSettings()
@@ -32,7 +31,7 @@ needs_numba_cuda = pytest.mark.skipif(
 
 
 def pieces():
-    return [(each.data["tracks"], events_of(each, SETTINGS)) for each in slices(6000)[:5]]
+    return [TrackEvents(each.data["tracks"], events_of(each, SETTINGS)) for each in slices(6000)[:5]]
 
 
 @needs_numba_cuda
@@ -108,15 +107,14 @@ class Unordered(Device):
 def test_slices_batched_as_for_a_card_give_what_each_gives_alone(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", Unordered.xp)
     monkeypatch.setitem(sys.modules, "cupyx", types.SimpleNamespace(empty_pinned=np.empty))
-    monkeypatch.setattr("consumers.inference.gpu.BLOCK", 1024)
+    monkeypatch.setattr("flesim.consumers.inference.gpu.BLOCK", 1024)
     names = {"lambda": "default", "antilambda": "default", "xi": "default"}
     on_cpu = make_chain(SETTINGS, Dipole(), names, rotate=True)
-    for module in ("consumers.cbm.gpu_chain", "consumers.cbm.reconstruction.finder"):
-        monkeypatch.setattr(f"{module}.open_device", lambda name: Unordered())
-    chain = GpuChain(SETTINGS, Dipole(), *load_models(names), rotate=True)
+    monkeypatch.setattr(finder, "open_device", lambda name: Unordered())
+    chain = make_chain(SETTINGS, Dipole(), names, "cuda", rotate=True)
     given = pieces() * 2
     tracks, events = given[3]
-    given[3] = (
+    given[3] = TrackEvents(
         tracks.set_column(1, "x", pa.array(np.where(np.arange(len(tracks)) == 9000, np.nan, tracks["x"]))),
         events,
     )
@@ -132,7 +130,7 @@ def test_slices_batched_as_for_a_card_give_what_each_gives_alone(monkeypatch):
 
 
 def test_trees_are_refused_on_a_card_with_the_reason():
-    from consumers.inference.gpu import on_gpu
+    from flesim.consumers.inference.gpu import on_gpu
 
     with pytest.raises(BadInput, match="runs networks trained by flesim"):
         on_gpu(load_models({"lambda": "bdt"})[0]["lambda"], np)

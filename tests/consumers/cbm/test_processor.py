@@ -7,14 +7,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import flesim
-from consumers.cbm.kept import CANDIDATE_BYTES, TRACK_BYTES
-from consumers.cbm.processor import BatchingProcessor
-from consumers.cbm.windows import in_peak, in_sidebands
-from consumers.menu.menu import RECORD_BYTES
-from consumers.truth.knowledge import LABELS
-from flesim.studies.sample import collect
-from stream.data import hashing
-from stream.data.errors import BadInput
+from flesim.consumers.cbm.kept import CANDIDATE_BYTES, TRACK_BYTES
+from flesim.consumers.cbm.processor import BatchingProcessor
+from flesim.consumers.menu.lines import RECORD_BYTES
+from flesim.experiments.cbm.sample import collect
+from flesim.stream.data import hashing
+from flesim.stream.data.channels import in_peak, in_sidebands
+from flesim.stream.data.truth import LABELS
+from flesim.stream.errors import BadInput
 from tests.support.menu_streams import stream
 
 COLLISIONS = 2000

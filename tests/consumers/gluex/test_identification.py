@@ -2,14 +2,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from consumers.gluex.cuts import PAPER_CURVES, identify_by_cuts
-from consumers.gluex.features import AVAILABLE, features
-from consumers.gluex.identification import Identifier, conclude
-from consumers.gluex.rows import Rows
-from consumers.inference.model import load_model
+from flesim.consumers.gluex.cuts import PAPER_CURVES, identify_by_cuts
+from flesim.consumers.gluex.features import AVAILABLE, features
+from flesim.consumers.gluex.identification import Identifier, conclude
+from flesim.consumers.gluex.rows import HypothesisRows
+from flesim.consumers.inference.model import load_model
 from flesim.models import model_path
-from stream.data.errors import BadInput
-from stream.data.gluex import CLASSES, VERDICTS
+from flesim.stream.data.gluex import CLASSES, VERDICTS
+from flesim.stream.errors import BadInput
 from tests.support.gluex_samples import rows_of, shots, split
 
 
@@ -64,7 +64,7 @@ def test_a_prediction_must_match_its_hypothesis_and_be_confident():
 
 def test_no_feature_gives_the_hypothesis_away():
     rows = split().of_kind("charged").rows.take(slice(500))
-    disguised = Rows({**rows.columns, "hypothesis": np.full(500, 211), "tFlight": np.zeros(500)})
+    disguised = HypothesisRows({**rows.columns, "hypothesis": np.full(500, 211), "tFlight": np.zeros(500)})
     np.testing.assert_equal(features(rows, AVAILABLE), features(disguised, AVAILABLE))
 
 
@@ -82,4 +82,4 @@ def test_malformed_rows_are_refused():
     }
     for message, table in damaged.items():
         with pytest.raises(BadInput, match=message):
-            Rows.of(table)
+            HypothesisRows.of(table)

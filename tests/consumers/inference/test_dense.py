@@ -4,14 +4,13 @@ import numpy as np
 import onnx
 import pytest
 
-from consumers.inference.dense import Dense
-from consumers.inference.gpu import on_gpu
-from consumers.inference.model import build_model, load_model
-from consumers.inference.network import Network, onnxruntime
+from flesim.consumers.inference.dense import Dense
+from flesim.consumers.inference.gpu import on_gpu
+from flesim.consumers.inference.model import build_model, load_model
+from flesim.consumers.inference.network import Network, onnxruntime
 from flesim.models import model_path
-from flesim.training.encoding import Encoding
-from flesim.training.graph import write_graph
-from stream.data.errors import BadInput
+from flesim.stream.errors import BadInput
+from flesim.training.mlp_graph import Encoding, write_graph
 
 
 def random_network(widths, slope=0.0, logarithm=(False, True, False), flagged=(0, 1), bound=5.0):
@@ -50,7 +49,7 @@ def rows_for(model, rows=333):
     ids=str,
 )
 def test_any_network_of_ours_gives_what_onnx_runtime_does(shape, monkeypatch):
-    monkeypatch.setattr("consumers.inference.gpu.BLOCK", 128)
+    monkeypatch.setattr("flesim.consumers.inference.gpu.BLOCK", 128)
     model = build_model("mlp", random_network(**shape))
     assert isinstance(model.evaluator, Dense)
     columns = rows_for(model)

@@ -11,8 +11,8 @@ import xgboost
 from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit
 
-from consumers.inference.model import load_model
-from stream.data.errors import BadInput
+from flesim.consumers.inference.model import load_model
+from flesim.stream.errors import BadInput
 from tests.support.ml_samples import blobs
 
 

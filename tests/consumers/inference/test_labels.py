@@ -6,10 +6,10 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit
 
-from consumers.cbm.features import Scorer
-from consumers.inference.model import load_model
+from flesim.consumers.cbm.scoring import Scorer
+from flesim.consumers.inference.model import load_model
 from flesim.models import model_path
-from stream.data.errors import BadInput
+from flesim.stream.errors import BadInput
 
 ML = "ai.onnx.ml"
 LAYOUTS = ["zipmap", "classifier", "classifier alone", "lookup", "packed lookup", "ensemble"]

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from consumers.inference.model import load_model, save_model
+from flesim.consumers.inference.model import load_model, save_model
+from flesim.stream.errors import BadInput
+from flesim.stream.kernels.compile import cache_root
 from flesim.training.recipes import BdtRecipe, MlpRecipe
 from flesim.training.trainer import train
-from stream.data.errors import BadInput
-from stream.kernels.compile import cache_root
 from tests.support.ml_samples import blobs
 
 RECIPES = {"mlp": MlpRecipe(hidden=(24, 17), epochs=2, logarithms=("chi2",)), "bdt": BdtRecipe(depth=8, rounds=5)}

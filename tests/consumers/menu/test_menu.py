@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from consumers.menu.counting import LineCounter
-from consumers.menu.decision import decide, records
-from consumers.menu.figures import Measured, Totals
-from consumers.menu.menu import RECORD_BYTES, Menu
-from consumers.menu.settings import Lines
-from consumers.menu.tallies import line_tallies, summarise_lines
-from consumers.menu.weights import Weighing
+from flesim.analysis.tallies import TallySums, summarise_lines
+from flesim.analysis.values import Measured
+from flesim.consumers.menu.counting import LineCounter
+from flesim.consumers.menu.decision import decide, records
+from flesim.consumers.menu.lines import RECORD_BYTES, Lines, Menu
+from flesim.consumers.menu.tallies import Weighting, line_tallies
 
 
 def menu_of(**lines):
@@ -65,10 +64,10 @@ def test_an_oversized_event_is_kept_whole_and_flagged():
 
 def test_bytes_and_overlaps_count_what_two_lines_share_once():
     menu = menu_of(one={"store": "candidates"}, two={"at_least": 2})
-    counter = LineCounter(menu, 100, Weighing())
+    counter = LineCounter(menu, 100, Weighting())
     counted = counter.count(decide(menu, FOUR_EVENTS, SIX_CANDIDATES), np.array([1000, 2000, 3000, 4000]))
     lines = summarise_lines(
-        menu, Totals(line_tallies(menu, Weighing()), counted.counts, counted.counts), beam_seconds=2.0
+        menu, TallySums(line_tallies(menu, Weighting()), counted.counts, counted.counts), beam_seconds=2.0
     )
     assert counted.bytes_kept == 2 * RECORD_BYTES + 1000 + 300
     assert (lines["one"]["bytes"], lines["two"]["bytes"]) == (2 * RECORD_BYTES + 300, RECORD_BYTES + 1200)
@@ -76,7 +75,7 @@ def test_bytes_and_overlaps_count_what_two_lines_share_once():
     assert lines["one"]["overlap"] == {"two": 1, "oversized": 0}
     assert lines["one"]["inclusive_hz"] == pytest.approx({"value": 1.0, "error": 0.5**0.5})
     assert {name: counts.shape for name, counts in counted.counts.items()} == {
-        tally.name: tally.shape for tally in line_tallies(menu, Weighing())
+        tally.name: tally.shape for tally in line_tallies(menu, Weighting())
     }
 
 
@@ -111,17 +110,17 @@ def test_no_events_give_empty_tables_and_zero_counts():
     identity, candidates = random_events(0)
     menu = menu_of(some={"prescale": 3})
     decision = decide(menu, identity, candidates)
-    counted = LineCounter(menu, 0, Weighing()).count(decision, np.zeros(0, np.int64))
+    counted = LineCounter(menu, 0, Weighting()).count(decision, np.zeros(0, np.int64))
     assert (records(menu, decision).num_rows, decision.digest, counted.bytes_kept) == (0, 0, 0)
     assert not any(counts.any() for counts in counted.counts.values())
 
 
 def test_embedding_weights_set_values_and_errors_but_not_the_kept_count():
-    menu, weighing = menu_of(one={}), Weighing(weighted=True)
+    menu, weighing = menu_of(one={}), Weighting(weighted=True)
     counter = LineCounter(menu, 0, weighing)
     moments = weighing.moments(4, np.array([0.25, 2.0, 1.0, 1.0]))
     counts = counter.count(decide(menu, FOUR_EVENTS, SIX_CANDIDATES), np.full(4, 10_000 - RECORD_BYTES), moments).counts
-    totals = Totals(line_tallies(menu, weighing), counts, counts)
+    totals = TallySums(line_tallies(menu, weighing), counts, counts)
     assert totals.get("line_kept_events", "one").value == 2
     assert totals.get("line_events", "one", "inclusive") == pytest.approx((2.25, np.hypot(0.25, 2)))
     assert totals.get("line_bytes", "one") == pytest.approx((22_500, np.hypot(2500, 20_000)), rel=1e-4)
@@ -129,7 +128,9 @@ def test_embedding_weights_set_values_and_errors_but_not_the_kept_count():
 
 def test_replay_adds_to_what_was_kept_but_to_no_physics_figure():
     once = {"line_kept_events": np.array([100, 0]), "menu_events": np.array([400, 100])}
-    totals = Totals(line_tallies(menu_of(one={}), Weighing()), {name: 9 * count for name, count in once.items()}, once)
+    totals = TallySums(
+        line_tallies(menu_of(one={}), Weighting()), {name: 9 * count for name, count in once.items()}, once
+    )
     assert totals.values("line_kept_events", "one") == 900
     assert totals.get("menu_events", "kept") == (100, 10)
 

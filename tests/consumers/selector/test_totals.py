@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from consumers.selector import timeline
-from consumers.selector.totals import Totals, latency_bins, latency_quantile, pack, sums, unpack
-from stream.delivery.metrics import SECONDS_BUCKETS
-from stream.delivery.protocol import Beat
+from flesim.consumers.selector import timeline
+from flesim.consumers.selector.totals import Totals, latency_bins, latency_quantile, pack, sums, unpack
+from flesim.stream.delivery.metrics import SECONDS_BUCKETS
+from flesim.stream.delivery.protocol import Beat
 
 DELAYS_S = np.random.default_rng(1).lognormal(-4, 1.5, 20_000)
 
@@ -32,11 +32,11 @@ def test_totals_survive_packing_and_add_up():
 
 def test_a_long_timeline_stays_small_and_keeps_its_worst_moment(monkeypatch):
     monkeypatch.setattr(timeline, "MOST_ROWS", 50)
-    course, totals = timeline.Timeline([], 0.0, 100.0), Totals(np.zeros(0, np.int64))
+    options, totals = timeline.Timeline([], 0.0, 100.0), Totals(np.zeros(0, np.int64))
     for second in range(1, 3000):
-        course.note(Beat(cpu_s=0.0, busy_s=0.0, latencies_s=[7.0 if second == 42 else 0.1]))
-        if course.is_due(second):
-            course.add(second, totals, 1)
-    assert 25 <= len(course.rows) <= 50
-    assert max(row["latency_max_s"] for row in course.rows) == 7.0
-    assert max(np.diff([0, *(row["elapsed_s"] for row in course.rows)])) < 300
+        options.note(Beat(cpu_s=0.0, busy_s=0.0, latencies_s=[7.0 if second == 42 else 0.1]))
+        if options.is_due(second):
+            options.add(second, totals, 1)
+    assert 25 <= len(options.rows) <= 50
+    assert max(row["latency_max_s"] for row in options.rows) == 7.0
+    assert max(np.diff([0, *(row["elapsed_s"] for row in options.rows)])) < 300

@@ -8,12 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from consumers.store import layout
-from consumers.store.contents import concluded, verified
-from consumers.store.layout import Damaged
-from consumers.store.reading import iter_kept, read_kept
-from stream.data.errors import BadInput
-from stream.data.tables.parquet import ParquetFile
+from flesim.consumers.store import layout
+from flesim.consumers.store.layout import Damaged
+from flesim.consumers.store.reading import concluded, iter_kept, read_kept, verified
+from flesim.stream.errors import BadInput
+from flesim.stream.io.parquet import ParquetFile
 from tests.support.store_runs import begun, commit, empty, events, flip_bit, opened, remove, truncate, zero_block
 
 EVERYTHING = list(range(700))

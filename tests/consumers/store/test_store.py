@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from consumers.store import layout
-from consumers.store.contents import verified
-from consumers.store.reading import iter_kept, kept_tables, read_kept
-from consumers.store.writing import Commit
-from stream.data.errors import BadInput, FlesimError
-from stream.delivery.wire import encode_batch
+from flesim.consumers.store import layout
+from flesim.consumers.store.reading import iter_kept, kept_tables, read_kept, verified
+from flesim.consumers.store.writing import Commit
+from flesim.stream.delivery.wire import encode_batch
+from flesim.stream.errors import BadInput, FlesimError
 from tests.support.delivery_runs import CHECKOUT
 from tests.support.store_runs import ROWS, begun, commit, events, opened
 

@@ -4,10 +4,9 @@ import shutil
 
 import pytest
 
-from consumers.store.contents import verified
-from consumers.store.layout import Damaged
-from consumers.store.reading import read_kept
-from stream.data.errors import BadInput
+from flesim.consumers.store.layout import Damaged
+from flesim.consumers.store.reading import read_kept, verified
+from flesim.stream.errors import BadInput
 from tests.support.store_runs import flip_bit, opened, remove, runs_of_0_1_0, truncate, zero_block
 
 ROWS_AND_SUM_OF_EVENTS = {

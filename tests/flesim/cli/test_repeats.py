@@ -4,7 +4,7 @@ import pytest
 import typer
 
 from flesim.cli import build_app
-from stream.data.errors import BadInput
+from flesim.stream.errors import BadInput
 
 ROOT = typer.main.get_command(build_app())
 

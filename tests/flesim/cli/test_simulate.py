@@ -10,14 +10,14 @@ import pytest
 from typer.testing import CliRunner
 
 from flesim.cli import build_app
-from stream.data.errors import BadInput
-from stream.data.tables.notes import notes_of
-from stream.data.tables.reading import read_table
-from stream.data.tables.tracks import read_tracks
+from flesim.stream.errors import BadInput
+from flesim.stream.io.formats import notes_of
+from flesim.stream.io.tables import read_table
+from flesim.stream.io.tracks import read_tracks
 
 
 def simulate(*arguments):
-    with mock.patch("flesim.cli.commands.simulate.prepare_for_kernels"):  # it would change this process for good
+    with mock.patch("flesim.cli.tables.prepare_for_kernels"):  # it would change this process for good
         return CliRunner().invoke(build_app(), ["simulate", *map(str, arguments)], catch_exceptions=False)
 
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from flesim.cli import build_app
-from stream.data.errors import BadInput, FlesimError
+from flesim.stream.errors import BadInput, FlesimError
 
 
 def validate(*arguments):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import flesim
-from consumers.menu.figures import Measured
+from flesim.analysis.peaks import Peak
+from flesim.analysis.values import Measured
 from flesim.config import load_settings
 from flesim.experiments.cbm import Cbm
-from flesim.experiments.cbm_peak import Peak
-from flesim.reports.page import render
-from stream.data.errors import BadInput
+from flesim.stream.errors import BadInput
+from flesim.views.page import render
 from tests.support.menu_streams import stream
 
 RARE = ("antilambda", "xi", "omega")
@@ -136,7 +136,7 @@ def test_what_would_stop_a_role_is_refused_at_once(overrides, cause):
 
 def test_a_rare_classifier_trains_and_is_a_model_of_its_channel(tmp_path):
     pytest.importorskip("torch")
-    from consumers.inference.model import archive_of
+    from flesim.consumers.inference.model import archive_of
     from flesim.training.cbm.rare import train_rare
 
     model = train_rare(load_settings("minbias"), "xi", 4000, seed=1)

@@ -5,13 +5,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from consumers.store.reading import read_kept
 from flesim.config import load_settings
+from flesim.consumers.store.reading import read_kept
 from flesim.experiments.gluex import Gluex
 from flesim.launch.launcher import run
+from flesim.stream.data.gluex import VERDICTS
+from flesim.stream.errors import BadInput
 from flesim.studies.pid import commands
-from stream.data.errors import BadInput
-from stream.data.gluex import VERDICTS
 
 
 def outcomes(*overrides, particles=3000):
@@ -34,7 +34,7 @@ def test_a_runs_confusion_matrices_are_the_offline_ones(tmp_path):
     settings = load_settings("gluex", ["load.rate=max", "seed=5", "events=9001"])
     summary = run(settings, tmp_path / "run").summary()
     commands.simulate(tmp_path / "data", {}, 9001, seed=5)
-    commands.judge(tmp_path / "data", None, tmp_path / "offline", 0.4)
+    commands.report_evaluation(tmp_path / "data", None, tmp_path / "offline", 0.4)
     offline = json.loads((tmp_path / "offline" / "results.json").read_text())
 
     assert summary["collisions"]["processed"] == 9001

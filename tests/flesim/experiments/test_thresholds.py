@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from flesim.config import load_settings, write_settings
+from flesim.config import load_settings
 from flesim.experiments.cbm import Cbm
-from flesim.experiments.cbm_thresholds import without_foreign_thresholds
+from flesim.experiments.cbm.settings import without_foreign_thresholds
 from flesim.models import model_path
-from flesim.studies.scan.budget import Budget
+from flesim.settings.schema import write_settings
+from flesim.stream.errors import BadInput
+from flesim.studies.scan.budget import BandwidthBudget
 from flesim.studies.scan.study import run_scan
-from stream.data.errors import BadInput
 
 
 def check(config, *overrides, **options):
@@ -19,7 +20,7 @@ def check(config, *overrides, **options):
 def fitted(tmp_path):
     (tmp_path / "mine.zip").write_bytes(model_path("default").read_bytes())
     scan = run_scan(load_settings("minbias", ["events=500", f"model={tmp_path / 'mine.zip'}"]))
-    write_settings(replace(scan, budget=Budget.parse("10%")).fitted_settings(), tmp_path / "fitted.toml")
+    write_settings(replace(scan, budget=BandwidthBudget.parse("10%")).fitted_settings(), tmp_path / "fitted.toml")
     return tmp_path / "fitted.toml"
 
 

@@ -3,9 +3,9 @@ import pytest
 import xgboost
 
 import flesim
-from consumers.menu.figures import Measured
+from flesim.analysis.peaks import Windows, estimated_peak
+from flesim.analysis.values import Measured
 from flesim.config import load_settings
-from flesim.experiments.cbm_peak import Windows, estimated_peak
 from flesim.studies.scan.study import run_scan
 from tests.support.menu_streams import stream
 from tests.support.user_tables import simulated

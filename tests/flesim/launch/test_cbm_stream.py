@@ -9,10 +9,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from consumers.store.reading import read_kept
 from flesim.config import load_settings
+from flesim.consumers.store.reading import read_kept
 from flesim.launch.launcher import Launch, run
-from stream.delivery import inbox
+from flesim.stream.delivery import inbox
 from tests.support.delivery_runs import assert_balanced, flows, until
 
 SMALL = ["events=2500", "simulation.slice_length=5us", "finder.max_tracks=600", "load.rate=max", "report=false"]

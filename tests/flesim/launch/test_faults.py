@@ -12,21 +12,12 @@ import msgpack
 import psutil
 import pytest
 
-from consumers.store.reading import read_kept
+from flesim.consumers.store.reading import read_kept
 from flesim.launch.folder import RunFolder
 from flesim.launch.launcher import Launch, run
-from stream.data.errors import BadInput, FlesimError
-from stream.delivery import wire
-from tests.support.delivery_runs import (
-    CHECKOUT,
-    assert_equals_offline,
-    counting,
-    ended,
-    flows,
-    is_gone,
-    scrape,
-    until,
-)
+from flesim.stream.delivery import wire
+from flesim.stream.errors import BadInput, FlesimError
+from tests.support.delivery_runs import CHECKOUT, assert_equals_offline, counting, ended, flows, is_gone, scrape, until
 
 
 def test_each_role_is_killed_in_turn_and_nothing_changes(tmp_path):

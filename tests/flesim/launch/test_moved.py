@@ -6,22 +6,21 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from consumers.selector.totals import Totals
 from flesim import write_table
 from flesim.cli import build_app
 from flesim.config import load_settings
+from flesim.consumers.selector.totals import Totals
 from flesim.experiments import experiment_for
-from flesim.farm.submit import prepared
+from flesim.launch.compatibility import terms_of
 from flesim.launch.folder import RunFolder
 from flesim.launch.launcher import Launch, run
-from flesim.launch.request import Request
-from flesim.launch.summary import summarise
-from flesim.launch.terms import terms_of
+from flesim.launch.request import RunRequest
+from flesim.launch.results import FinishedRun, summarise
+from flesim.launch.slurm.submit import prepared
 from flesim.models import model_path
-from flesim.reports.run import Run
-from stream.data.errors import BadInput
-from stream.data.field import Dipole
-from stream.delivery.counts import Layout
+from flesim.stream.data.field import Dipole
+from flesim.stream.data.outcome import TallyLayout
+from flesim.stream.errors import BadInput
 from tests.support.delivery_runs import flows
 from tests.support.files_samples import lab_collisions, urqmd_text
 
@@ -52,7 +51,7 @@ def test_a_run_that_was_moved_with_its_files_resumes_and_is_reported_once_they_a
     out = moved / "runs/first"
 
     def resume(*overrides):
-        return run(Request(None, ["load.rate=max", *overrides]).settings(True, out), out, resume=True).summary()
+        return run(RunRequest(None, ["load.rate=max", *overrides]).settings(True, out), out, resume=True).summary()
 
     try:
         with pytest.raises(BadInput, match="the hash of the lambda model"):
@@ -77,20 +76,20 @@ def test_the_summary_of_a_generator_s_run_tells_its_tallies_without_the_input(tm
     (path := tmp_path / "input.f14").write_text(urqmd_text(lab_collisions()))
     settings = load_settings(None, [f"input={path}", f"simulation.truth={truth}"])
     experiment = experiment_for(settings)
-    totals = Totals(Layout(experiment.tallies()).pack({"beam_seconds": np.array(3)}))
-    ended = Run(settings, summarise(settings, experiment, totals, "complete"), totals, [])
+    totals = Totals(TallyLayout(experiment.tallies()).pack({"beam_seconds": np.array(3)}))
+    ended = FinishedRun(settings, summarise(settings, experiment, totals, "complete"), totals, [])
     path.unlink()
     assert [tally.name for tally in ended.experiment.tallies()] == [tally.name for tally in experiment.tallies()]
 
 
 def test_a_farm_that_was_moved_with_its_model_is_submitted_again(tmp_path):
     (tmp_path / "old").mkdir()
-    request = Request(options={"model": shutil.copy(model_path("default"), tmp_path / "old/mine.zip")})
+    request = RunRequest(options={"model": shutil.copy(model_path("default"), tmp_path / "old/mine.zip")})
     with prepared(request, 1, 1, [], tmp_path / "old/farm", False):
         settings = request.settings().fixed(None)
         RunFolder.prepare(
             tmp_path / "old/farm/partition-0", False, settings, terms_of(settings, experiment_for(settings))
         )
     new = (tmp_path / "old").rename(tmp_path / "new")
-    with prepared(Request(), None, 1, [], new / "farm", True):
+    with prepared(RunRequest(), None, 1, [], new / "farm", True):
         assert load_settings(new / "farm/settings.toml").model == new / "mine.zip"

@@ -1,24 +1,24 @@
 import pytest
 
-from flesim.config import settings_toml
 from flesim.experiments import experiment_for
-from flesim.launch.extent import collisions_asked
+from flesim.launch.assembly import collisions_asked
+from flesim.launch.compatibility import terms_of
 from flesim.launch.launcher import Launch
-from flesim.launch.request import Request
-from flesim.launch.terms import terms_of
-from stream.data.errors import BadInput
+from flesim.launch.request import RunRequest
+from flesim.settings.schema import settings_toml
+from flesim.stream.errors import BadInput
 from tests.support.delivery_runs import counting
 
 
 @pytest.mark.parametrize(
     ("asked", "events"),
     [
-        (Request(), 100_000),
-        (Request("loadtest"), None),
-        (Request("loadtest", ["events=70"]), 70),
-        (Request("central", ["until_stopped=true"]), None),
-        (Request("central", [], {"duration": "5s"}), None),
-        (Request("central", ["duration=5s", "events=9"]), 9),
+        (RunRequest(), 100_000),
+        (RunRequest("loadtest"), None),
+        (RunRequest("loadtest", ["events=70"]), 70),
+        (RunRequest("central", ["until_stopped=true"]), None),
+        (RunRequest("central", [], {"duration": "5s"}), None),
+        (RunRequest("central", ["duration=5s", "events=9"]), 9),
     ],
 )
 def test_an_end_on_the_command_line_replaces_the_preset_s(asked, events):
@@ -27,20 +27,20 @@ def test_an_end_on_the_command_line_replaces_the_preset_s(asked, events):
 
 
 def test_an_input_is_read_to_its_end_whatever_the_preset_says(tmp_path):
-    assert Request("central", [], {"input": tmp_path / "tracks.parquet"}).settings().events is None
+    assert RunRequest("central", [], {"input": tmp_path / "tracks.parquet"}).settings().events is None
 
 
 def test_a_role_takes_the_shape_of_the_run_from_the_selector_and_keeps_its_own_network():
-    run = Request("central", ["network.metrics_port=1", "seed=5"], {"events": 10, "store.mode": "none"}).settings()
-    bare = Request(None, [], {"network.listen": "0.0.0.0"}).joined(settings_toml(run))
+    run = RunRequest("central", ["network.metrics_port=1", "seed=5"], {"events": 10, "store.mode": "none"}).settings()
+    bare = RunRequest(None, [], {"network.listen": "0.0.0.0"}).joined(settings_toml(run))
     assert bare.model_copy(update={"network": run.network}) == run
     assert (bare.network.listen, bare.network.metrics_port) == ("0.0.0.0", 0)
-    configured = Request("central").joined(settings_toml(run))
+    configured = RunRequest("central").joined(settings_toml(run))
     assert (configured.events, configured.store.mode, configured.seed) == (10, "none", 1)
 
 
 def test_the_order_of_the_lines_is_a_term_of_the_run():
-    settings = Request("fles").settings()
+    settings = RunRequest("fles").settings()
     reordered = settings.model_copy(update={"lines": dict(reversed(settings.lines.items()))})
     assert terms_of(settings, experiment_for(settings)) != terms_of(reordered, experiment_for(reordered))
 
@@ -58,7 +58,7 @@ def test_the_order_of_the_lines_is_a_term_of_the_run():
 )
 def test_a_wrong_setting_is_named(override, message):
     with pytest.raises(BadInput, match=message):
-        Request(None, [override]).settings()
+        RunRequest(None, [override]).settings()
 
 
 def test_a_folder_that_cannot_be_made_or_holds_a_run_is_refused(tmp_path):
@@ -85,9 +85,9 @@ def test_a_folder_that_cannot_be_made_or_holds_a_run_is_refused(tmp_path):
     ],
 )
 def test_the_load_sizes_the_slices_and_every_role_takes_the_size_that_the_run_began_with(overrides, tracks):
-    run = Request("minbias", overrides).settings().fixed(None)
+    run = RunRequest("minbias", overrides).settings().fixed(None)
     assert run.slice_tracks == tracks
-    for request in (Request(), Request("minbias"), Request(None, ["extra.cpu_per_track=9us"])):
+    for request in (RunRequest(), RunRequest("minbias"), RunRequest(None, ["extra.cpu_per_track=9us"])):
         assert request.joined(settings_toml(run)).slice_tracks == tracks
 
 
@@ -95,7 +95,7 @@ def test_the_load_sizes_the_slices_and_every_role_takes_the_size_that_the_run_be
     ("overrides", "particles"), [([], 2000), (["load.rate=10Hz"], 10), (["load.rate=1Hz", "gun.slice_particles=7"], 7)]
 )
 def test_a_light_load_shortens_the_gun_s_slices_too(overrides, particles):
-    run = Request("gluex", overrides).settings().fixed(None)
+    run = RunRequest("gluex", overrides).settings().fixed(None)
     assert run.gun.slice_particles == particles
-    assert Request().joined(settings_toml(run)).gun.slice_particles == particles
-    assert Request("gluex").joined(settings_toml(run)).gun.slice_particles == particles
+    assert RunRequest().joined(settings_toml(run)).gun.slice_particles == particles
+    assert RunRequest("gluex").joined(settings_toml(run)).gun.slice_particles == particles

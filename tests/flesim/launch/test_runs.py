@@ -7,9 +7,9 @@ import psutil
 import pyarrow as pa
 import pytest
 
-from consumers.store.reading import read_kept
-from flesim.launch import wording
+from flesim.consumers.store.reading import read_kept
 from flesim.launch.launcher import Launch, run
+from flesim.views.terminal import summary_text
 from tests.support.delivery_experiment import Counting
 from tests.support.delivery_runs import assert_balanced, assert_equals_offline, counting, flows, scrape, until
 
@@ -49,7 +49,7 @@ def test_counts_balance_exactly_under_overload_and_the_slow_role_is_named(tmp_pa
     assert folder.summary()["collisions"]["offered"] == 10050
     assert folder.summary()["slices"]["dropped"] == len(dropped)
     assert bool(dropped) == (policy == "drop")
-    assert f"the {slow} fell behind" in wording.closing(folder.summary(), folder.path)
+    assert f"the {slow} fell behind" in summary_text(folder.summary(), folder.path)
     assert_equals_offline(folder, without=dropped)
 
 

@@ -9,10 +9,9 @@ import pytest
 
 from flesim import read_kept
 from flesim.config import changed, load_settings
-from flesim.farm.merge import read_partitions, write_merged
-from flesim.launch import wording
 from flesim.launch.launcher import Launch, run
-from flesim.reports.run import write_run_report
+from flesim.launch.results import read_partitions, report_own_run, write_merged
+from flesim.views.terminal import summary_text
 from tests.support.delivery_runs import assert_balanced, assert_equals_offline, counting, ended, flows
 
 QUICK = "delivery.silence=0.6"
@@ -61,7 +60,7 @@ def test_a_rate_far_beyond_the_producers_ends_in_time_with_the_rest_counted(tmp_
     summary = folder.summary()
     assert summary["collisions"]["offered"] + summary["held_back"] == 3_000_000
     assert (summary["held_back"] if policy == "drop" else summary["collisions"]["dropped"]) == 0
-    assert ("never offered" in wording.closing(summary, folder.path)) == (policy == "block")
+    assert ("never offered" in summary_text(summary, folder.path)) == (policy == "block")
     assert summary["collisions"]["processed"] < 300_000
     assert_equals_offline(folder, without=dropped_slices(folder))
 
@@ -139,8 +138,8 @@ def test_a_run_resumed_at_another_rate_has_the_rest_of_its_time_and_reports_each
     assert fast["processed"] == round(6000 * (3 - first["elapsed_s"]))
     assert fast["rate_hz"] == {"requested": 6000, "processed": fast["processed"] / fast["elapsed_s"]}
     assert 3000 < summary["rate_hz"]["requested"] < 6000
-    assert "(3 kHz asked for), then" in wording.closing(summary, folder.path)
-    assert "6 kHz requested" in write_run_report(folder.path).read_text()
+    assert "(3 kHz asked for), then" in summary_text(summary, folder.path)
+    assert "6 kHz requested" in report_own_run(folder.path).read_text()
     assert_balanced(summary)
     assert_equals_offline(folder)
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import flesim
 from flesim.cli import build_app
 from flesim.launch.launcher import Launch, run
-from stream.data.errors import BadInput, FlesimError
+from flesim.stream.errors import BadInput, FlesimError
 from tests.support.delivery_runs import counting, ended, flows, until
 from tests.support.store_runs import flip_bit, remove, runs_of_0_1_0, zero_block
 

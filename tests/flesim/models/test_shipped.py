@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 import flesim
-from consumers.cbm.windows import in_peak, in_sidebands
-from consumers.inference.model import load_model
-from consumers.truth.knowledge import SIGNAL
+from flesim.consumers.inference.model import load_model
 from flesim.models import model_path, shipped_names
+from flesim.stream.data.channels import in_peak, in_sidebands
+from flesim.stream.data.truth import SIGNAL
+from flesim.stream.errors import BadInput
 from flesim.training.cbm import blind, paper
-from flesim.training.cbm.collisions import cbm_settings, gather, shipped, with_features, without
-from stream.data.errors import BadInput
+from flesim.training.cbm.simulated import cbm_settings, gather, shipped, with_features, without
 
 
 @pytest.mark.parametrize("name", shipped_names())

@@ -6,7 +6,7 @@ import yaml
 
 # Grafana's file provisioning reads the classic dashboard model, of which the SDK warns.
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-    from flesim.monitoring.dashboards import FOLDER, files
+    from flesim.monitoring.__main__ import FOLDER, files
 
 
 def test_the_committed_dashboards_are_current():

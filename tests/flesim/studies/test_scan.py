@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from flesim.config import load_settings, write_settings
-from flesim.studies.scan.budget import Budget
+from flesim.config import load_settings
+from flesim.settings.schema import write_settings
+from flesim.stream.errors import BadInput
+from flesim.studies.scan.budget import BandwidthBudget
 from flesim.studies.scan.curves import RunningSum
 from flesim.studies.scan.study import run_scan
-from stream.data.errors import BadInput
 from tests.support.menu_streams import stream
 
 COLLISIONS = 6000
@@ -39,7 +40,7 @@ def test_curves_equal_a_run_on_the_same_collisions(scan, threshold):
 
 
 def test_a_fitted_menu_keeps_its_promise_on_other_collisions(scan, tmp_path):
-    fitted = replace(scan, budget=Budget.parse("2x"))
+    fitted = replace(scan, budget=BandwidthBudget.parse("2x"))
     write_settings(fitted.fitted_settings(), tmp_path / "fitted.toml")
     run = stream(str(tmp_path / "fitted.toml"), COLLISIONS, "store.mode=none")
     assert run.experiment.settings.seed != scan.settings.seed
@@ -57,9 +58,9 @@ def test_a_fitted_menu_keeps_its_promise_on_other_collisions(scan, tmp_path):
 
 def test_a_lone_lambda_lines_threshold_becomes_the_models(scan):
     alone = scan.settings.model_copy(update={"lines": {"lambda": scan.settings.lines["lambda"]}})
-    fitted = replace(scan, settings=alone, budget=Budget.parse("30%")).fitted_settings()
+    fitted = replace(scan, settings=alone, budget=BandwidthBudget.parse("30%")).fitted_settings()
     assert fitted.threshold == fitted.lines["lambda"].threshold > scan.model_thresholds["lambda"]
-    assert replace(scan, budget=Budget.parse("2x")).fitted_settings().threshold is None
+    assert replace(scan, budget=BandwidthBudget.parse("2x")).fitted_settings().threshold is None
 
 
 def test_the_three_denominators_are_ordered_and_agree_with_the_maps(scan):
@@ -71,7 +72,7 @@ def test_the_three_denominators_are_ordered_and_agree_with_the_maps(scan):
 
 def test_without_truth_or_a_model_the_sidebands_and_the_prescale_serve():
     settings = load_settings("minbias", ["events=1500", "simulation.truth=false", "model=none"])
-    scan = run_scan(settings, Budget.parse("100kHz"))
+    scan = run_scan(settings, BandwidthBudget.parse("100kHz"))
     figures = scan.figures("lambda")
     assert (scan.lines["lambda"].threshold, figures["efficiency"], scan.efficiencies) == (None, None, {})
     assert 90e3 < figures["rate_hz"].value <= 100e3
@@ -93,13 +94,13 @@ def test_the_lowest_threshold_leaves_a_standard_error_and_parts_no_tie(allowance
     ],
 )
 def test_budgets_take_units(text, meaning):
-    assert Budget.parse(text) == Budget(text, *meaning)
+    assert BandwidthBudget.parse(text) == BandwidthBudget(text, *meaning)
 
 
 @pytest.mark.parametrize("text", ["300", "3GB", "10Gb/s", "-1kHz", "0x", "1e999x", "lots", ""])
 def test_a_budget_that_means_nothing_is_refused(text):
     with pytest.raises(BadInput, match="3GB/s"):
-        Budget.parse(text)
+        BandwidthBudget.parse(text)
 
 
 def test_the_command_scans_a_users_generator_file_and_model(reference_data, tmp_path):

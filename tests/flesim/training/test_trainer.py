@@ -4,14 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from flesim.analysis.values import confusion, threshold_keeping
+from flesim.stream.errors import BadInput, FlesimError
 from flesim.training import mlp
 from flesim.training.explain import explain
-from flesim.training.figures import confusion, threshold_keeping
+from flesim.training.hyperband import hyperband
+from flesim.training.mlp_graph import write_graph
 from flesim.training.recipes import BdtRecipe, MlpRecipe
 from flesim.training.samples import Samples
-from flesim.training.search import hyperband
 from flesim.training.trainer import train
-from stream.data.errors import BadInput, FlesimError
 from tests.support.ml_samples import blobs
 
 MLP = MlpRecipe(
@@ -63,7 +64,7 @@ def test_null_values_stand_in_for_missing_ones():
 
 
 def test_an_export_that_differs_from_its_source_fails(monkeypatch):
-    write = mlp.write_graph
+    write = write_graph
     monkeypatch.setattr(mlp, "write_graph", lambda *arguments: write(*arguments[:-1], slope=0.5))
     with pytest.raises(FlesimError, match="differs from the trained one"):
         train(MLP, blobs(), blobs(200), seed=1)

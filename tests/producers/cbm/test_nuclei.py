@@ -7,9 +7,9 @@ import pytest
 from particle import Particle
 from scipy import stats
 
-from producers.cbm.foreign import BOUND_NUCLEI, species_of
-from producers.cbm.species import SPECIES
-from stream.data.truth import Origin
+from flesim.producers.cbm.generated import BOUND_NUCLEI, species_of
+from flesim.producers.cbm.species import SPECIES
+from flesim.stream.data.truth import Origin
 from tests.support.sim_collisions import NO_FAKES, Gun, momentum, simulate
 
 D, T, HE3, HE4 = 1000010020, 1000010030, 1000020030, 1000020040

@@ -5,11 +5,19 @@ import pytest
 from particle import Particle
 from scipy import stats
 
-from producers.cbm.species import FAKE_PLUS, HYPERHELIUM_4, HYPERHYDROGEN_4, HYPERTRITON, NEUTRINO, SPECIES, STABLE
-from producers.cbm.spectra import SPECTRA
-from stream.data.errors import BadInput
-from stream.data.particles import LAMBDA, MASS, OMEGA, XI
-from stream.data.truth import Origin
+from flesim.producers.cbm.species import (
+    FAKE_PLUS,
+    HYPERHELIUM_4,
+    HYPERHYDROGEN_4,
+    HYPERTRITON,
+    NEUTRINO,
+    SPECIES,
+    STABLE,
+)
+from flesim.producers.cbm.spectra import SPECTRA
+from flesim.stream.data.particles import LAMBDA, MASS, OMEGA, XI
+from flesim.stream.data.truth import Origin
+from flesim.stream.errors import BadInput
 from tests.support.sim_collisions import NO_FAKES, Gun, momentum, simulate
 
 CENTRAL = 300

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from producers.cbm.arrivals import BLOCK_COLLISIONS, PAGE_BLOCKS, arrivals_of
-from producers.cbm.plan import BeamPlan
-from producers.cbm.settings import BeamSettings, SimulationSettings
-from stream.data.errors import BadInput
+from flesim.producers.cbm.plan import BLOCK_COLLISIONS, PAGE_BLOCKS, BeamPlan, arrivals_of
+from flesim.producers.cbm.settings import BeamSettings, SimulationSettings
+from flesim.stream.errors import BadInput
 
 BEAMS = [{}, {"rate": "1kHz"}, {"pile_up": False}, {"ripple_peak": 5, "ripple_period": "10ms"}]
 

@@ -6,10 +6,10 @@ from pydantic import ValidationError
 from scipy import stats
 from scipy.integrate import solve_ivp
 
-from producers.cbm.settings import SimulationSettings
-from stream.data.errors import BadInput
-from stream.data.field import KAPPA, Dipole, Uniform
-from stream.data.tracks import COVARIANCE
+from flesim.producers.cbm.settings import SimulationSettings
+from flesim.stream.data.field import KAPPA, Dipole, Uniform
+from flesim.stream.data.tracks import COVARIANCE
+from flesim.stream.errors import BadInput
 from tests.support.sim_collisions import Gun, momentum, simulate
 
 GAUSSIAN = {"scattering_tail": 0, "tracking": {"mixed": 0, "fakes": 0}}

@@ -4,13 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from producers.cbm.particles import allocate
-from producers.cbm.settings import SimulationSettings
-from producers.cbm.simulation import FIRST_CAPACITY, Simulation
-from producers.cbm.source import BeamSource
-from producers.generators.collisions import Collisions
-from stream.data.field import Dipole
-from stream.data.tracks import OVERLAP_PS, TRACKS
+from flesim.producers.cbm.generated import Collisions
+from flesim.producers.cbm.particles import allocate
+from flesim.producers.cbm.settings import SimulationSettings
+from flesim.producers.cbm.simulation import FIRST_CAPACITY, BeamSource, Simulation
+from flesim.stream.data.field import Dipole
+from flesim.stream.data.tracks import OVERLAP_PS, TRACKS
 from tests.support.sim_collisions import Gun, columns, simulate
 
 COLLISIONS = 1000

@@ -5,11 +5,11 @@ import warnings
 import numpy as np
 import pytest
 
-from producers.generators import file as generator_file
-from producers.generators.file import GeneratorFile
-from producers.generators.settings import GeneratorSettings
-from stream.data.errors import BadInput, Implausible
-from stream.data.tables.formats import is_table
+from flesim.producers.generators import file as generator_file
+from flesim.producers.generators.file import GeneratorFile
+from flesim.producers.generators.settings import GeneratorSettings
+from flesim.stream.errors import BadInput, Implausible
+from flesim.stream.io.formats import is_table
 from tests.support.files_samples import COMPRESSORS, Y_CM, damaged, lab_collisions, oscar_text, urqmd_text, write_hepmc
 
 COLLISIONS = lab_collisions()

@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from producers.cbm.foreign import species_of
-from producers.generators.file import GeneratorFile
-from producers.generators.settings import GeneratorSettings
-from stream.data.errors import BadInput, Implausible
+from flesim.producers.cbm.generated import species_of
+from flesim.producers.generators.file import GeneratorFile
+from flesim.producers.generators.settings import GeneratorSettings
+from flesim.stream.errors import BadInput, Implausible
 from tests.support.files_samples import NUCLEON, SPECIES, Y_CM, nuclear_collisions, oscar_text, urqmd_text, write_hepmc
 from tests.support.sim_collisions import momentum, simulate
 

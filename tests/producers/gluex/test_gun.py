@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from particle import Particle
 
-from consumers.gluex.cuts import PAPER_CURVES, identify_by_cuts
-from consumers.gluex.tallies import confusion_matrix, count_selection
+from flesim.consumers.gluex.cuts import PAPER_CURVES, identify_by_cuts
+from flesim.consumers.gluex.tallies import confusion_matrix, count_selection
+from flesim.experiments.gluex.scores import PAPER_ACCURACY, PAPER_SELECTION, Scores
+from flesim.producers.gluex.gun import fire
+from flesim.producers.gluex.motion import State, Vector, advance
+from flesim.stream.data.gluex import ACCEPTED, FEATURES, LIGHT_CM_PER_NS, SHOWER_FEATURES, SPECIES, mass_of
 from flesim.studies.pid.evaluation import Evaluation
-from flesim.studies.pid.scores import PAPER_ACCURACY, PAPER_SELECTION, Scores
-from producers.gluex.gun import fire
-from producers.gluex.motion import State, Vector, advance
-from stream.data.gluex import ACCEPTED, FEATURES, LIGHT_CM_PER_NS, SHOWER_FEATURES, SPECIES, mass_of
 from tests.support.gluex_samples import PER_SPECIES, shots, split
 
 BARREL = ("preshowerE", "E_L2", "E_L3", "E_L4", "sigLong", "sigTrans", "sigTheta")

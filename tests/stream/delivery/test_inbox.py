@@ -5,8 +5,8 @@ import sys
 import pyarrow as pa
 import pytest
 
-from stream.delivery import inbox, wire
-from stream.delivery.inbox import Inbox, put
+from flesim.stream.delivery import inbox, wire
+from flesim.stream.delivery.inbox import Inbox, put
 
 pytestmark = pytest.mark.skipif(not inbox.AVAILABLE, reason="slots need Linux")
 

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from stream.delivery.ledger import Acknowledge, Deliver, Ledger, Record
+from flesim.stream.delivery.ledger import Acknowledge, Deliver, Ledger, Record
 
 
 def delivered(actions):

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from stream.delivery import protocol, wire
+from flesim.stream.delivery import protocol, wire
 
 PAGE = (Path(__file__).parents[3] / "docs" / "protocol.md").read_text(encoding="utf-8")
 

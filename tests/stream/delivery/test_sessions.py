@@ -7,14 +7,13 @@ from contextlib import ExitStack, closing
 import pytest
 import zmq
 
-from stream.data.errors import BadInput, FlesimError
-from stream.delivery import protocol, wire
-from stream.delivery.hub import Hub
-from stream.delivery.link import Contact, Link
-from stream.delivery.metrics import Metrics
-from stream.delivery.secret import Secret
-from stream.delivery.settings import LOOPBACK, DeliverySettings
-from stream.delivery.sockets import Sockets, send
+from flesim.stream.delivery import protocol, wire
+from flesim.stream.delivery.hub import Hub
+from flesim.stream.delivery.link import Contact, Link
+from flesim.stream.delivery.metrics import Metrics
+from flesim.stream.delivery.settings import LOOPBACK, DeliverySettings
+from flesim.stream.delivery.sockets import Secret, Sockets, send
+from flesim.stream.errors import BadInput, FlesimError
 
 OURS, THEIRS = b"o" * 32, b"t" * 32
 SETTINGS = DeliverySettings(silence=0.3, max_frame=1e6)

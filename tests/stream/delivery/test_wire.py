@@ -5,10 +5,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from stream.data.outcome import Tally
-from stream.data.timeslice import TimeSlice
-from stream.delivery import protocol, wire
-from stream.delivery.counts import Layout
+from flesim.stream.data.outcome import Tally, TallyLayout
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.delivery import protocol, wire
 
 TRACKS = pa.record_batch({"time": np.arange(40), "x": np.linspace(0, 1, 40, dtype=np.float32)})
 LABELS = pa.record_batch(
@@ -88,7 +87,9 @@ def test_another_version_is_named():
 
 
 def test_counts_keep_their_shapes_through_one_vector():
-    layout = Layout([Tally("plain", ""), Tally("grid", "", {"a": ("x", "y"), "b": ("1", "2", "3")}), Tally("none", "")])
+    layout = TallyLayout(
+        [Tally("plain", ""), Tally("grid", "", {"a": ("x", "y"), "b": ("1", "2", "3")}), Tally("none", "")]
+    )
     counts = layout.unpack(layout.pack({"plain": np.int64(4), "grid": np.arange(6).reshape(2, 3)}))
     assert (counts["plain"], counts["grid"][1, 0], counts["none"]) == (4, 3, 0)
     with pytest.raises(ValueError, match="grid"):

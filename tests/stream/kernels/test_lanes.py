@@ -4,9 +4,9 @@ import numba
 import numpy as np
 import pytest
 
-from stream.kernels import lanes
-from stream.kernels.compile import compiled
-from stream.kernels.lanes import ONE, ZERO, F
+from flesim.stream.kernels import lanes
+from flesim.stream.kernels.compile import compiled
+from flesim.stream.kernels.lanes import ONE, ZERO, F
 
 
 def arithmetic(a, out, stop):

@@ -6,11 +6,11 @@ import pyarrow as pa
 import pytest
 
 import flesim
-from stream.data.errors import BadInput, Implausible
-from stream.data.tables import parquet
-from stream.data.tables.fields import FieldSettings
-from stream.data.tables.writing import write_table
-from stream.data.tracks import COVARIANCE, PRIMARY_VERTEX
+from flesim.stream.data.tracks import COVARIANCE, PRIMARY_VERTEX
+from flesim.stream.errors import BadInput, Implausible
+from flesim.stream.io import parquet
+from flesim.stream.io.fields import FieldSettings, field_notes
+from flesim.stream.io.tables import write_table
 from tests.support.user_tables import changed, command, good_sample, in_units, moved, simulated, write_dipole_map
 
 PLAIN = list(PRIMARY_VERTEX)
@@ -137,14 +137,16 @@ def test_placeholders_for_no_vertex_and_no_time_are_empty_cells(given, placehold
 def test_numbers_that_repeat_far_into_a_file_are_found(tracks, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "CHUNK_ROWS", 5000)
     late = changed(simulated(30, seed=2), event=lambda event: event + 350)
-    write_table(tmp_path / "t.parquet", pa.concat_tables([tracks, late]).drop_columns("time"), FieldSettings())
+    write_table(
+        tmp_path / "t.parquet", pa.concat_tables([tracks, late]).drop_columns("time"), field_notes(FieldSettings())
+    )
     with pytest.raises(Implausible, match=r"the number 35\d stands for two collisions"):
         command("find", tmp_path / "t.parquet", "--out", tmp_path / "c.parquet")
 
 
 @pytest.mark.parametrize("words", [["find"], ["run", "--input"], ["scan", "--input"], ["stress", "--input"]], ids=str)
 def test_every_command_refuses_with_status_2_and_writes_nothing(tracks, tmp_path, words):
-    write_table(tmp_path / "t.parquet", tracks, None)
+    write_table(tmp_path / "t.parquet", tracks)
     words = [sys.executable, "-m", "flesim", *words, "t.parquet", "--set", "field.scale=-1", "--out", "out.parquet"]
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "its sign" in done.stderr
@@ -152,7 +154,7 @@ def test_every_command_refuses_with_status_2_and_writes_nothing(tracks, tmp_path
 
 
 def test_one_setting_lets_a_wrong_calibration_be_studied(tracks, tmp_path):
-    write_table(tmp_path / "t.parquet", moved(tracks, (0, 0, -44)), None)
+    write_table(tmp_path / "t.parquet", moved(tracks, (0, 0, -44)))
     wrong = ["--set", "field.scale=0.8", "--set", "check_input=false"]
     command("find", tmp_path / "t.parquet", *wrong, "--out", tmp_path / "c.parquet")
     command("scan", "--input", tmp_path / "t.parquet", *wrong, "--out", tmp_path / "scan")

@@ -4,11 +4,11 @@ import xgboost
 
 import flesim
 from flesim.config import load_settings
+from flesim.stream.data.geometry import Target
+from flesim.stream.data.tracks import PRIMARY_VERTEX
+from flesim.stream.io.formats import notes_of
+from flesim.stream.io.tables import read_table
 from flesim.training.cbm.table import read_candidates
-from stream.data.tables.notes import notes_of
-from stream.data.tables.reading import read_table
-from stream.data.target import Target
-from stream.data.tracks import PRIMARY_VERTEX
 from tests.support.menu_streams import stream
 from tests.support.user_tables import changed, command, moved, simulated, write_dipole_map
 

@@ -3,21 +3,21 @@ import json
 import numpy as np
 import pytest
 
-from consumers.inference.model import load_model
+from flesim.analysis.fits import fit_edges, fit_peak
+from flesim.consumers.inference.model import load_model
+from flesim.stream.data.particles import K_SHORT, LAMBDA, MASS
 from flesim.studies.lambda_paper import replication
+from flesim.studies.lambda_paper.comparison import ABOVE, BELOW, tune_cuts
 from flesim.studies.lambda_paper.other_decays import wins
-from flesim.studies.lambda_paper.peak_fit import fit_peak
 from flesim.studies.lambda_paper.reproduce import write_study
-from flesim.studies.lambda_paper.sizes import Size
-from flesim.studies.lambda_paper.spectra import Chunk, edges, fill, relaxed, standard
-from flesim.studies.lambda_paper.tuned_cuts import ABOVE, BELOW, tune_cuts
-from stream.data.particles import K_SHORT, LAMBDA, MASS
+from flesim.studies.lambda_paper.spectra import Chunk, fill, relaxed, standard
+from flesim.studies.lambda_paper.study import Size
 
 
 def test_the_fit_recovers_a_peak_with_tails_and_the_background_under_it():
     generator = np.random.default_rng(1)
     signal, background = 1.1e-3 * generator.standard_t(3, 50_000), generator.triangular(-0.04, 0.08, 0.08, 60_000)
-    fit = fit_peak("lambda", np.histogram(MASS[LAMBDA] + np.append(signal, background), edges("lambda"))[0])
+    fit = fit_peak("lambda", np.histogram(MASS[LAMBDA] + np.append(signal, background), fit_edges("lambda"))[0])
     for fitted, offsets in ((fit.signal, signal), (fit.background, background)):
         assert fitted.value == pytest.approx(np.sum(np.abs(offsets) < 3e-3), abs=3 * fitted.error)
         assert 0 < fitted.error < 0.05 * fitted.value
@@ -25,7 +25,7 @@ def test_the_fit_recovers_a_peak_with_tails_and_the_background_under_it():
 
 
 def test_an_empty_spectrum_has_no_fit():
-    assert np.isnan(fit_peak("lambda", np.zeros(len(edges("lambda")) - 1, int)).background.value)
+    assert np.isnan(fit_peak("lambda", np.zeros(len(fit_edges("lambda")) - 1, int)).background.value)
 
 
 def test_tuned_cuts_are_as_good_as_the_best_on_a_grid():

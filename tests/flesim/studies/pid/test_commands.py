@@ -3,8 +3,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from flesim.cli.commands.pid import steps
-from stream.data.errors import BadInput
+from flesim.cli.pid import steps
+from flesim.stream.errors import BadInput
 
 
 def pid(*arguments):

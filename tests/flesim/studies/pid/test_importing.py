@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from consumers.gluex.cuts import identify_by_cuts
+from flesim.consumers.gluex.cuts import identify_by_cuts
+from flesim.stream.data.gluex import FEATURES, NULL_VALUES, species_of
+from flesim.stream.errors import BadInput
 from flesim.studies.pid.dataset import SPLITS, read_split
+from flesim.studies.pid.hdf5 import read_list
 from flesim.studies.pid.importing import import_files
-from flesim.studies.pid.pickles import read_list
-from stream.data.errors import BadInput
-from stream.data.gluex import FEATURES, NULL_VALUES, species_of
 from tests.support.gluex_samples import split
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning", "ignore:serializing objects")

@@ -4,22 +4,22 @@ import shutil
 import numpy as np
 import pytest
 
-from consumers.gluex.cuts import PAPER_CURVES
-from consumers.gluex.features import features
+from flesim.consumers.gluex.cuts import PAPER_CURVES
+from flesim.consumers.gluex.features import features
+from flesim.experiments.gluex.models import load_identifier, models_in
+from flesim.experiments.gluex.scores import Scores
+from flesim.stream.data.gluex import CLASSES, FEATURES, NO_ID, SHOWER_FEATURES
+from flesim.stream.errors import BadInput
 from flesim.studies.pid import commands
-from flesim.studies.pid.budget import Budget
-from flesim.studies.pid.curves import fit_curves, misplaced
+from flesim.studies.pid.commands import run_study
 from flesim.studies.pid.dataset import SPLITS, check_apart, read_split
-from flesim.studies.pid.folders import load_identifier, models_in
-from flesim.studies.pid.reproduce import run_study
-from flesim.studies.pid.scores import Scores
-from flesim.studies.pid.violins import layers_of
-from stream.data.errors import BadInput
-from stream.data.gluex import CLASSES, FEATURES, NO_ID, SHOWER_FEATURES
+from flesim.studies.pid.recipes import TrainingBudget
+from flesim.studies.pid.report import layers_of
+from flesim.studies.pid.training import fit_curves, misplaced
 from tests.support.gluex_samples import split
 
 EVENTS = {"training": 120, "validation": 40, "test": 150}
-BUDGET = Budget(trials=2, search_events=60, search_steps=4, epochs=12, rounds=6)
+BUDGET = TrainingBudget(trials=2, search_events=60, search_steps=4, epochs=12, rounds=6)
 OPTIONS = {"seed": 3, "threads": 1}
 
 

@@ -1,1 +1,0 @@
-"""From fitted tracks to decay candidates: events, primary vertices, the pair search and the vertex fit."""

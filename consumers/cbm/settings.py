@@ -1,0 +1,49 @@
+"""The finder's settings, and its two sets of cuts."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from flesim.stream.settings import Seconds, Section
+
+
+class Cuts(NamedTuple):
+    chi2_prim: float
+    """A daughter's must be larger."""
+    chi2_geo: float
+    """Must be smaller."""
+    l_over_dl: float
+    """Must be larger."""
+
+    def stricter_than(self, other: "Cuts") -> bool:
+        """Whether they stop some candidate that the others pass."""
+        return self.chi2_prim > other.chi2_prim or self.chi2_geo < other.chi2_geo or self.l_over_dl > other.l_over_dl
+
+
+CUTS = {"standard": Cuts(18.42, 3, 3), "relaxed": Cuts(4.605, 6, 2)}
+"""Table 2 of Kisel, Lakos and Zischka, Algorithms 18(4) 229."""
+
+
+class FinderSettings(Section):
+    cuts: Literal["standard", "relaxed"] = "relaxed"
+    """Which candidates reach the model. The standard cuts' are among the relaxed cuts', and are marked."""
+    highest_mass: float = Field(default=1.2, gt=1.12, le=10)
+    """Λ and anti-Λ candidates are kept up to this mass, in GeV."""
+    prefilter: bool = True
+    """Fit only the pairs that a cheap estimate finds plausible. Turn it off to measure what that loses."""
+    rotated_share: float = Field(default=0.05, gt=0, le=1)
+    """The share of daughters that are also paired rotated, to measure the background without truth."""
+    event_gap: Seconds = Field(default=6e-9, ge=1e-10, le=5e-8)
+    """A longer silence between two tracks starts a new event."""
+    beam_sigma: float = Field(default=0.1, gt=0, le=10)
+    """The beam's width in cm, which the primary-vertex fit takes as a prior."""
+    target_sigma: float = Field(default=0.0075, gt=0, le=10)
+    """The spread of collisions along the beam about the target's centre, in cm, likewise. A table can widen it."""
+    vertex_tracks: float = Field(default=2.0, gt=0)
+    """Support that a second or later primary vertex needs: free tracks, each counted 0 to 1 by how well it fits."""
+    vertex_share: float = Field(default=0.04, ge=0, le=1)
+    """And beyond that, this share of all the tracks that are still free."""
+    max_pairs: int = Field(default=2_000_000, ge=1, le=100_000_000)
+    """An event with more pairs of secondaries is not searched, but kept and flagged. A central one has some 3,000."""
+    max_tracks: int = Field(default=20_000, ge=1, le=1_000_000)
+    """Likewise for an event with more tracks. A central one has some 400."""

@@ -1,0 +1,198 @@
+"""CBM as an experiment: simulated collisions, a generator's or a table's, through the chain and the menu."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from flesim.analysis.tallies import TallySums
+from flesim.analysis.values import as_strict_json
+from flesim.consumers.cbm.tallies import CbmTallies
+from flesim.consumers.menu.lines import Menu
+from flesim.experiments.cbm.figures import CbmFigures
+from flesim.experiments.cbm.models import IDENTIFIER, check_positions, load_models, make_chain, model_paths
+from flesim.experiments.cbm.settings import CbmSettings, check_thresholds
+from flesim.models import model_path
+from flesim.stream.data.geometry import ORIGIN, Target
+from flesim.stream.data.outcome import Counts, Processor, Tally
+from flesim.stream.data.timeslice import Plan, Source
+from flesim.stream.data.truth import TruthLevel
+from flesim.stream.errors import BadInput, Implausible
+from flesim.stream.io.fields import FieldSettings, field_for, field_notes
+from flesim.stream.io.files import file_hash
+from flesim.stream.io.formats import is_table
+from flesim.stream.io.ordering import OrderedTracks
+from flesim.stream.io.tracks import TracksFile
+from flesim.views.blocks import Chapter
+
+if TYPE_CHECKING:
+    from flesim.consumers.cbm.chain import Chain
+    from flesim.consumers.cbm.kept import KeptTables
+    from flesim.producers.generators.file import GeneratorFile
+    from flesim.producers.table import TableStream
+
+__all__ = ["Cbm", "CbmSettings"]
+
+
+class Cbm:
+    def __init__(self, settings: CbmSettings) -> None:
+        self.settings, self._slice_tracks = settings, settings.tracks_in_a_slice
+        self._streams: dict[int | None, TableStream] = {}
+
+    @cached_property
+    def table(self) -> TracksFile | None:
+        path = self.settings.input
+        return TracksFile(path) if path is not None and is_table(path) else None
+
+    @cached_property
+    def generator(self) -> "GeneratorFile | None":
+        if self.settings.input is None or self.table is not None:
+            return None
+        from flesim.producers.generators.file import GeneratorFile
+
+        return GeneratorFile(self.settings.input, self.settings.generator)
+
+    @cached_property
+    def field(self) -> FieldSettings:
+        if self.table is None:
+            return self.settings.field
+        return field_for(self.settings.field, self.table.notes, str(self.settings.input))
+
+    @cached_property
+    def placed(self) -> CbmSettings:
+        """The settings, with what a table shows of its target. This is where the table is checked."""
+        if self.table is None:
+            return self.settings
+        from flesim.consumers.cbm.checks.tracks import TableStart, check_tracks
+
+        settings, tracks = self.settings, OrderedTracks(self.table)
+        start = TableStart.of_file(tracks, tracks.chunks())
+        placement = check_tracks(start, self.field, settings.target, settings.finder, settings.check_input)
+        return settings.model_copy(update=placement._asdict())
+
+    @property
+    def target(self) -> Target:
+        return self.settings.target or self.placed.target or ORIGIN
+
+    @cached_property
+    def _table_has_truth(self) -> bool | None:
+        """None where the collisions are simulated."""
+        return None if self.table is None else self.table.has_truth
+
+    def recall(self, summary: Mapping[str, Any]) -> None:
+        """For a run that has ended, whose input may be gone."""
+        simulated = self.settings.input is None or "event_building" in summary or "bytes_per_s" in summary["menu"]
+        self._table_has_truth = None if simulated else "figures" in summary["lambda"]
+
+    @cached_property
+    def counted(self) -> CbmTallies:
+        simulation, menu = self.settings.simulation, Menu(self.settings.lines)
+        rotated_share = self.settings.finder.rotated_share
+        if self._table_has_truth is not None:
+            truth_level = TruthLevel.MOTHERS if self._table_has_truth and simulation.truth else TruthLevel.NONE
+            return CbmTallies(self.settings.channels, menu, truth_level, False, None, rotated_share)
+        truth_level = TruthLevel.FULL if simulation.truth else TruthLevel.NONE
+        embedded = any(simulation.embedding.values())
+        return CbmTallies(self.settings.channels, menu, truth_level, embedded, simulation.beam.rate, rotated_share)
+
+    def check(self) -> None:
+        from flesim.consumers.cbm.scoring import scorers
+
+        if self.settings.input is not None and any(self.settings.simulation.embedding.values()):
+            raise BadInput("simulation.embedding raises the yields of flesim's own collisions: it cannot go with input")
+        models, identifier = load_models(self.settings.model_names)
+        scorers(models, identifier)
+        check_thresholds(self.settings)
+        self.check_simulation()
+        self.field.build(self.placed.target)
+        check_positions(models, self.target)
+        if self.table is None:
+            self.plan(self.settings.events)
+
+    def check_simulation(self) -> None:
+        if self.table is not None or not self.settings.check_input:
+            return
+        if self.generator is not None:
+            self.generator.check()
+        if self.settings.target is None and self.field.peaks_at(ORIGIN):
+            raise Implausible(
+                f"{self.field} is strongest at the origin, where the target would be. If the map has CBM's "
+                "coordinates, set target.z=-44; if the target is at the magnet's centre, set target.z=0."
+            )
+
+    def fingerprint(self) -> Mapping[str, str]:
+        files = {f"the {channel} model": path for channel, path in model_paths(self.settings.model_names).items()}
+        if files:
+            files["the PID model"] = model_path(IDENTIFIER)
+        named = {"the input": self.settings.input, "the field map": self.field.map}
+        return {name: file_hash(path) for name, path in (files | named).items() if path is not None}
+
+    def plan(self, collisions: int | None) -> Plan:
+        if self.table is not None:
+            return self._table_stream(collisions)
+        from flesim.producers.cbm.plan import BeamPlan
+
+        return BeamPlan(self.settings.simulation, self.settings.seed, self._available(collisions), self._slice_tracks)
+
+    def source(self, collisions: int | None) -> Source:
+        if self.table is not None:
+            return self._table_stream(collisions)
+        from flesim.producers.cbm.simulation import BeamSource
+
+        field, seed = self.field.build(self.target), self.settings.seed
+        return BeamSource(
+            self.settings.simulation, field, seed, self._available(collisions), self.generator, self._slice_tracks
+        )
+
+    def chain(self, rotate: bool = False) -> "Chain":
+        """A table's slices have its own coordinates. The simulation's count from the target."""
+        settings, field = self.settings if self.settings.target else self.placed, self.field.build(self.target)
+        thresholds, target = {"lambda": settings.threshold}, ORIGIN if self.table is None else self.target
+        return make_chain(settings.finder, field, settings.model_names, settings.device, thresholds, target, rotate)
+
+    def kept_tables(self) -> "KeptTables":
+        from flesim.consumers.cbm.kept import KeptTables
+
+        columns = ("time",) if self.table is None else self.table.types
+        has = {"times": "time" in columns, "vertices": "pv_x" in columns, "truth": bool(self.counted.truth_level)}
+        has |= {"copies": self.settings.replay.enabled, "simulated": self.table is None}
+        return KeptTables(self.counted.menu, field_notes(self.field), self.target, **has)
+
+    def processor(self) -> Processor:
+        from flesim.consumers.cbm.processor import BatchingProcessor, CbmProcessor
+
+        kind = CbmProcessor if self.settings.device == "cpu" else BatchingProcessor
+        return kind(self.chain(rotate=True), self.counted, self.kept_tables(), self.settings.store.mode)
+
+    def tallies(self) -> Sequence[Tally]:
+        return self._tallies
+
+    def figures(self, totals: Counts, distinct: Counts) -> CbmFigures:
+        return CbmFigures(self.counted, TallySums(self._tallies, totals, distinct))
+
+    def summarise(self, totals: Counts, distinct: Counts) -> dict[str, Any]:
+        return dict(as_strict_json(self.figures(totals, distinct).summary()))
+
+    def headlines(self, totals: Counts, distinct: Counts) -> Mapping[str, str]:
+        return self.figures(totals, distinct).headlines()
+
+    def report(self, totals: Counts, distinct: Counts) -> Sequence[Chapter]:
+        from flesim.experiments.cbm.report import chapters
+
+        return chapters(self.figures(totals, distinct))
+
+    @cached_property
+    def _tallies(self) -> list[Tally]:
+        return self.counted.tallies()
+
+    def _available(self, collisions: int | None) -> int | None:
+        if self.generator is None:
+            return collisions
+        return len(self.generator) if collisions is None else min(collisions, len(self.generator))
+
+    def _table_stream(self, collisions: int | None) -> "TableStream":
+        from flesim.producers.table import TableStream
+
+        assert self.settings.input is not None
+        if collisions not in self._streams:
+            self._streams[collisions] = TableStream(self.settings.input, collisions, self._slice_tracks)
+        return self._streams[collisions]

@@ -1,1 +1,0 @@
-"""Self-contained HTML reports: their blocks, plots and page."""
