@@ -66,10 +66,6 @@ def _leaves(tree: dict[str, JsonValue], prefix: str = "") -> Iterator[tuple[str,
         yield from _leaves(value, f"{name}, ") if isinstance(value, dict) else [(name, str(value))]
 
 
-def unnamed_classes(count: int) -> tuple[str, ...]:
-    return BINARY if count == 2 else tuple(str(index) for index in range(count))
-
-
 BACKGROUND, SIGNAL = BINARY
 _FLAGS = {
     **dict.fromkeys(("1", "+1", "1.0", "true", "yes", "s"), SIGNAL),

@@ -46,7 +46,7 @@ class RunSettings(Section):
     producers: int = Field(1, ge=1, le=1024)
     """Producers that share the slices. A further one stands by."""
     restarts: int = Field(5, ge=0)
-    """How often in a row `flesim run` restarts a process that dies or freezes with no progress in between."""
+    """How often in a row a process that dies or freezes is restarted, with no progress in between."""
     report: bool = True
     """Write report.html at the end."""
     load: LoadSettings = LoadSettings()

@@ -53,7 +53,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Plot:
-    """Made by `flesim.reports.plots`."""
+    """Made by `flesim.views.plots`."""
 
     svg: bytes
     caption: str = ""
