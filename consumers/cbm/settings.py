@@ -1,9 +1,11 @@
-"""The finder's settings, and its two sets of cuts."""
+"""The settings of the tracker and of the finder, and the finder's two sets of cuts."""
 
 from typing import Literal, NamedTuple
 
 from pydantic import Field
 
+from flesim.stream.data.geometry import CBM_TRACKER
+from flesim.stream.data.particles import MASS, PION
 from flesim.stream.settings import Seconds, Section
 
 
@@ -47,3 +49,22 @@ class FinderSettings(Section):
     """An event with more pairs of secondaries is not searched, but kept and flagged. A central one has some 3,000."""
     max_tracks: int = Field(default=20_000, ge=1, le=1_000_000)
     """Likewise for an event with more tracks. A central one has some 400."""
+
+
+class TrackerSettings(Section):
+    """The track finder and the track fit, which start from hits."""
+
+    thickness: float = Field(default=CBM_TRACKER.thickness, gt=0, le=0.05)
+    """Of each station, in radiation lengths of silicon."""
+    mass: float = Field(default=MASS[PION], ge=0.1, le=5)
+    """The fit takes every track to have this mass, in GeV, for its scattering and its energy loss."""
+    remove_outliers: bool = True
+    """Leave out a hit that does not fit the rest of its track."""
+    event_gap: Seconds = Field(default=10e-9, ge=1e-9, le=5e-8)
+    """In a stream of hits, those on either side of a longer silence are searched apart."""
+    max_hits: int = Field(default=100_000, ge=1, le=1_000_000)
+    """An event with more hits is not searched, but flagged. A central collision has some 6,000."""
+    max_cluster_hits: int = Field(default=100, ge=1, le=1_000_000)
+    """A sensor is overfull where one cluster makes more hits. Those are left out, and the event is flagged."""
+    max_seeds: int = Field(default=500_000, ge=1000, le=10_000_000)
+    """A search with more pairs or triplets of hits is cut short, and its event is flagged."""
