@@ -1,4 +1,4 @@
-"""The field as the finder sees it: a polynomial in x, y and z, fitted where daughters fly before their first hit.
+"""The field as the reconstruction sees it: a polynomial in x, y and z, by default as far as daughters' first hits.
 
 Its terms are sorted by their symmetry in x and y. A dipole's mirror planes leave each component one kind of the four.
 """
@@ -15,7 +15,7 @@ from flesim.stream.errors import BadInput
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.lanes import ONE, ZERO, F, Real, clip, spread
 
-Z_LOW, Z_HIGH = F(-5), F(80)
+Z_LOW, Z_HIGH = F(-5), 80.0
 SCALE = F(1 / 40)
 """Brings cm to order one."""
 
@@ -33,6 +33,8 @@ class FieldModel(NamedTuple):
     """Of 1, u² and v². There is a row per power of z, highest first, for each symmetry of each component in turn."""
     starts: Array
     """Where each symmetry's rows start. One more entry closes the last."""
+    z_high: Array
+    """Its one element is where the fit ends. Beyond that, the field is taken as it is there."""
 
 
 @inline
@@ -59,17 +61,17 @@ def _component(field: FieldModel, axis: int, u: Real, v: Real, w: Real) -> Real:
 
 @inline
 def field_at(field: FieldModel, x: Real, y: Real, z: Real) -> tuple[Real, Real, Real]:
-    z = clip(z, Z_LOW, Z_HIGH)
+    z = clip(z, Z_LOW, field.z_high[0])
     edge = half_width(z)
     u, v, w = clip(x, -edge, edge) * SCALE, clip(y, -edge, edge) * SCALE, z * SCALE - ONE
     return _component(field, 0, u, v, w), _component(field, 1, u, v, w), _component(field, 2, u, v, w)
 
 
 @lru_cache(maxsize=16)
-def fit_field(field: Field) -> FieldModel:
+def fit_field(field: Field, z_high: float = Z_HIGH) -> FieldModel:
     """Each component gets the fewest powers that describe it: none where it vanishes, one where it is uniform."""
     across = np.linspace(-1, 1, 9)
-    u, v, z = (axis.ravel() for axis in np.meshgrid(across, across, np.linspace(Z_LOW, Z_HIGH, 30, dtype=float)))
+    u, v, z = (axis.ravel() for axis in np.meshgrid(across, across, np.linspace(Z_LOW, z_high, 30, dtype=float)))
     inside = np.hypot(u, v) <= 1.1
     z = z[inside]
     x, y = u[inside] * half_width(z), v[inside] * half_width(z)
@@ -82,7 +84,8 @@ def fit_field(field: Field) -> FieldModel:
         for values in components
         for block in np.hsplit(_fit_component(terms, z * SCALE - 1, strongest, values), SYMMETRIES)
     ]
-    return FieldModel(np.concatenate(blocks), np.cumsum([0, *map(len, blocks)]).astype(np.uint32))
+    starts = np.cumsum([0, *map(len, blocks)]).astype(np.uint32)
+    return FieldModel(np.concatenate(blocks), starts, np.array([z_high], F))
 
 
 def _fit_component(terms: Array, w: Array, strongest: float, values: Array) -> Array:
@@ -96,8 +99,9 @@ def _fit_component(terms: Array, w: Array, strongest: float, values: Array) -> A
         coefficients = np.linalg.lstsq(design, values, rcond=1e-5)[0]
         misfit = float(np.sqrt(np.mean((design @ coefficients - values) ** 2)))
     if not misfit <= TOO_ROUGH * strongest:
+        z_high = (w.max() + 1) / SCALE
         raise BadInput(
-            f"the field is too rough for the finder: a smooth fit between z = {Z_LOW:g} and {Z_HIGH:g} cm misses it by "
+            f"the field is too rough for the finder: a smooth fit between z = {Z_LOW:g} and {z_high:.0f} cm misses it by "
             f"{misfit:.3g} T on average. Check that the map is in cm and T, and covers that stretch out to 25°."
         )
     return coefficients.reshape(-1, terms.shape[1]).astype(F)

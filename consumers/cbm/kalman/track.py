@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from flesim.consumers.cbm.kalman.field_model import FieldModel, field_at
-from flesim.consumers.cbm.kalman.uncertain import Uncertain, dot, plus, propagate
+from flesim.consumers.cbm.kalman.uncertain import Uncertain, dot, plus, propagate, weighted_sum
 from flesim.stream.data.field import KAPPA
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.lanes import HALF, INFINITY, ONE, ZERO, F, Mask, Real, maximum, spread, sqrt, where
@@ -74,6 +74,19 @@ class Slopes(NamedTuple):
     """1 / nz: path length per unit z."""
 
 
+class Displacement(NamedTuple):
+    """How far a step moves a track, and the derivatives of that by its direction and by 1/p."""
+
+    x: Real
+    y: Real
+    x_by_nx: Real
+    x_by_ny: Real
+    """Which is also y by nx."""
+    y_by_ny: Real
+    x_by_p: Real
+    y_by_p: Real
+
+
 @inline
 def cubic_at(c: Cubic, z: Real) -> Real:
     return c[0] + z * (c[1] + z * (c[2] + z * c[3]))
@@ -109,42 +122,39 @@ def _kick(track: Track, z: Real) -> tuple[Real, Real]:
 
 
 @inline
-def _simpson_term(track: Track, kick_x: Real, kick_y: Real) -> tuple[Real, ...]:
-    """At one point: the slopes; their derivatives by the direction (xx, xy, yy); and those by 1/p."""
-    t = slopes(track.nx.value + track.inverse_p.value * kick_x, track.ny.value + track.inverse_p.value * kick_y)
+def _integrands(nx: Real, ny: Real, inverse_p: Real, kick: tuple[Real, Real]) -> Displacement:
+    """Those of a Displacement, per unit z, after that kick."""
+    t = slopes(nx + inverse_p * kick[0], ny + inverse_p * kick[1])
     xx, xy, yy = t.secant * (ONE + t.tx * t.tx), t.secant * t.tx * t.ty, t.secant * (ONE + t.ty * t.ty)
-    return t.tx, t.ty, xx, xy, yy, xx * kick_x + xy * kick_y, xy * kick_x + yy * kick_y
+    return Displacement(t.tx, t.ty, xx, xy, yy, xx * kick[0] + xy * kick[1], xy * kick[0] + yy * kick[1])
+
+
+@inline
+def displacement(
+    nx: Real, ny: Real, inverse_p: Real, dz: Real, halfway: tuple[Real, Real], whole: tuple[Real, Real]
+) -> Displacement:
+    """By Simpson's rule, from the momentum that is gained over half of the step and over all of it."""
+    start = _integrands(nx, ny, inverse_p, (spread(ZERO), spread(ZERO)))
+    middle, end = _integrands(nx, ny, inverse_p, halfway), _integrands(nx, ny, inverse_p, whole)
+    sixth = dz * F(1 / 6)
+    return Displacement(*weighted_sum((sixth, start), (F(4) * sixth, middle), (sixth, end)))
 
 
 @inline
 def transport(track: Track, z: Real) -> Track:
     """The same track at another plane, errors included."""
-    kick_x, kick_y = _kick(track, z)
-    start = _simpson_term(track, spread(ZERO), spread(ZERO))
-    middle = _simpson_term(track, *_kick(track, HALF * (track.z + z)))
-    end = _simpson_term(track, kick_x, kick_y)
-    sixth = (z - track.z) * F(1 / 6)
-    dx, dy, xx, xy, yy, xp, yp = _weighted(sixth, start, F(4) * sixth, middle, end)
     one, nx, ny, inverse_p = spread(ONE), track.nx, track.ny, track.inverse_p
+    kick = _kick(track, z)
+    d = displacement(nx.value, ny.value, inverse_p.value, z - track.z, _kick(track, HALF * (track.z + z)), kick)
     return Track(
         z,
-        propagate(track.x.value + dx, (one, track.x), (xx, nx), (xy, ny), (xp, inverse_p)),
-        propagate(track.y.value + dy, (one, track.y), (xy, nx), (yy, ny), (yp, inverse_p)),
-        plus(nx, kick_x, inverse_p),
-        plus(ny, kick_y, inverse_p),
+        propagate(track.x.value + d.x, (one, track.x), (d.x_by_nx, nx), (d.x_by_ny, ny), (d.x_by_p, inverse_p)),
+        propagate(track.y.value + d.y, (one, track.y), (d.x_by_ny, nx), (d.y_by_ny, ny), (d.y_by_p, inverse_p)),
+        plus(nx, kick[0], inverse_p),
+        plus(ny, kick[1], inverse_p),
         inverse_p,
         track.force,
     )
-
-
-@inline
-def _weighted(
-    outer: Real, start: tuple[Real, ...], inner: Real, middle: tuple[Real, ...], end: tuple[Real, ...]
-) -> tuple[Real, ...]:
-    """outer × (start + end) + inner × middle, item by item: the same sum that propagates errors."""
-    return propagate(
-        outer, (outer, Uncertain(outer, start)), (inner, Uncertain(inner, middle)), (outer, Uncertain(outer, end))
-    ).error
 
 
 @inline

@@ -18,22 +18,34 @@ class Uncertain(NamedTuple):
 
 def propagate(value: Real, *terms: tuple[Real, Uncertain]) -> Uncertain:
     """A function of other quantities, from its value and each (derivative, quantity)."""
-    sources = range(len(terms[0][1].error))
-    return Uncertain(value, tuple(sum(slope * of.error[source] for slope, of in terms) for source in sources))
+    return Uncertain(value, weighted_sum(*((slope, of.error) for slope, of in terms)))
+
+
+def weighted_sum(*terms: tuple[Real, tuple[Real, ...]]) -> tuple[Real, ...]:
+    """Of tuples, item by item, from each (weight, tuple)."""
+    return tuple(sum(weight * items[item] for weight, items in terms) for item in range(len(terms[0][1])))
 
 
 def dot(a: tuple[Real, ...], b: Any) -> Real:
     return sum(a[item] * b[item] for item in range(len(a)))
 
 
-# Numba cannot build a tuple in a loop, so these two write the sums above out for each length.
+# Numba cannot build a tuple in a loop, so these write the sums above out for each length.
+def _sums(terms: int, items: int, part: str) -> str:
+    products = (
+        [f"terms[{term}][0] * terms[{term}][1]{part}[{item}]" for term in range(terms)] for item in range(items)
+    )
+    return f"({', '.join(map(' + '.join, products))})"
+
+
+@compiled_as(weighted_sum)
+def _weighted_sum(*terms: Any) -> Any:
+    return eval(f"lambda *terms: {_sums(len(terms), len(terms[0][1]), '')}")
+
+
 @compiled_as(propagate)
 def _propagate(value: Any, *terms: Any) -> Any:
-    sums = [
-        " + ".join(f"terms[{term}][0] * terms[{term}][1].error[{source}]" for term in range(len(terms)))
-        for source in range(len(terms[0][1][1]))
-    ]
-    return eval(f"lambda value, *terms: Uncertain(value, ({', '.join(sums)}))")
+    return eval(f"lambda value, *terms: Uncertain(value, {_sums(len(terms), len(terms[0][1][1]), '.error')})")
 
 
 @compiled_as(dot)

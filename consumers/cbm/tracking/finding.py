@@ -1,0 +1,200 @@
+"""The track finder: passes over an event's hits, from the easiest tracks to the hardest.
+
+In a pass each station in turn, from the last, starts seeds. They are followed inwards and outwards, and the best
+candidates become tracks. A hit shares its clusters with the fakes around it, so each track clears many hits away.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flesim.consumers.cbm.tracking.following import (
+    Candidates,
+    Progress,
+    follow,
+    progress_at,
+    start_following,
+    store_progress,
+)
+from flesim.consumers.cbm.tracking.index import (
+    BACK,
+    FIRST,
+    FRONT,
+    MIDDLE,
+    ROW,
+    STOP,
+    HitIndex,
+    drop_used,
+    sort_hits,
+)
+from flesim.consumers.cbm.tracking.seeds import Search, Tracking, find_seeds
+from flesim.stream.data.hits import MOST_STATIONS
+from flesim.stream.kernels import records
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.functions import kernel, real
+from flesim.stream.kernels.lanes import ZERO, Array, F, indices, load, spread, store, width
+
+SEARCHES = (
+    Search(1 / 0.5, 0, 6, 0.7, 4, 0, 4.0),
+    Search(1 / 0.15, 0, 5, 0.5, 6, 0, 4.0),
+    Search(1 / 0.3, 0.15, 5, 0.7, 6, 0, 4.0),
+    Search(1 / 0.1, 0, 4, 0.5, 6, 0, 3.0),
+    Search(1 / 0.1, 0.5, 4, 0.5, 6, 0, 3.0),
+)
+RANKS_PER_HIT = 16
+STALE_SHARE = 0.1
+"""The index is cleared of used hits once about this share of it has become so."""
+SKIPPED, FLAGGED, CLUSTERS = range(3)
+
+_search_at = records.reader(Search, records.element)
+
+
+class Scratch(NamedTuple):
+    spare: HitIndex
+    pairs: Array
+    seeds: Array
+    candidates: Candidates
+    live: Array
+    """The stations that have hits."""
+    ranks: Array
+
+
+class Limits(NamedTuple):
+    hits: int
+    cluster_hits: int
+
+
+class TrackList(NamedTuple):
+    """What the finder gives the fit."""
+
+    rows: Array
+    """For each station and track, the hit's row, or −1."""
+    qp: Array
+    event: Array
+    planes: Array
+    """For each event, the z of each of MOST_STATIONS."""
+    offsets: Array
+    """Of the events' tracks."""
+    skipped: Array
+    flagged: Array
+    """For each event."""
+
+
+@inline
+def _rank(progress: Progress, search: Search) -> int:
+    """The longest first, and among them the best. −1 for a candidate that is too poor."""
+    share = progress.chi2 / (F(2) * progress.hits - F(5)) / search.most_chi2
+    return int((MOST_STATIONS - progress.hits + share) * RANKS_PER_HIT) if share < 1 else -1
+
+
+@kernel
+def _select(
+    index: HitIndex, search: Search, scratch: Scratch, size: int, stations: int, out: TrackList, found: int
+) -> int:
+    """Candidates take their clusters in order of rank. Returns the new number of tracks."""
+    own, ranks, order, rank_of = scratch.candidates, scratch.ranks, scratch.pairs[0], scratch.pairs[1]
+    lowest, highest = (MOST_STATIONS - stations) * RANKS_PER_HIT, (MOST_STATIONS - 2) * RANKS_PER_HIT
+    ranks[lowest : highest + 1] = 0
+    good = 0
+    for place in range(size):
+        rank_of[place] = rank = _rank(progress_at(own.progress, place), search)
+        ranks[rank + 1] += 1
+    for rank in range(lowest + 1, highest + 1):
+        ranks[rank], good = good, good + ranks[rank]
+    for place in range(size):
+        if rank_of[place] >= 0:
+            order[ranks[rank_of[place] + 1]] = place
+            ranks[rank_of[place] + 1] += 1
+    for place in order[:good]:
+        progress = progress_at(own.progress, place)
+        number, shared, gaps, pending = np.uint32(progress.number), 0, 0, -MOST_STATIONS
+        for station in range(stations):
+            hit = own.hits[station, number]
+            if hit >= 0:
+                shared += index.used[np.uint32(index.whole[FRONT, np.uint32(hit)])]
+                shared += index.used[np.uint32(index.whole[BACK, np.uint32(hit)])]
+                gaps, pending = gaps + max(pending, 0), 0
+            else:
+                pending += index.planes[1, station] >= 0
+        if shared > (progress.hits - 3) // 2 or (gaps and progress.hits < 5):
+            continue
+        for station in range(stations):
+            hit = own.hits[station, number]
+            out.rows[station, found] = -1
+            if hit >= 0:
+                index.used[np.uint32(index.whole[FRONT, np.uint32(hit)])] = 1
+                index.used[np.uint32(index.whole[BACK, np.uint32(hit)])] = 1
+                out.rows[station, found] = index.whole[ROW, np.uint32(hit)]
+        out.qp[found] = progress.qp
+        found += 1
+    return found
+
+
+@inline
+def _candidates_from(of: Tracking, search: Search, scratch: Scratch, outer: int, live: int) -> int:
+    """Of the seeds that start in the live station of that number. −1 if there are too many."""
+    own, first, last = scratch.candidates, np.int64(scratch.live[0]), np.int64(scratch.live[live - 1])
+    a, b, c = np.int64(scratch.live[outer]), np.int64(scratch.live[outer - 1]), np.int64(scratch.live[outer - 2])
+    size = find_seeds(of, search, (a, b, c), scratch.pairs, scratch.seeds, own.progress[3])
+    if size <= 0:
+        return size
+    for start in range(0, size, width()):
+        for station in range(last + 1):
+            store(own.hits[station], spread(np.int32(-1)), start, size)
+        store(own.hits[a], load(scratch.seeds[0], start, size), start, size)
+        store(own.hits[b], load(scratch.seeds[1], start, size), start, size)
+        store(own.hits[c], load(scratch.seeds[2], start, size), start, size)
+        progress = Progress(real(indices(start)), spread(F(3)), spread(ZERO), load(own.progress[3], start, size))
+        store_progress(own.progress, progress, start, size)
+    size = start_following(of, search, (a, b, c), own, size, np.bool_(True))
+    size = follow(of, search, c - 1, first, np.int64(-1), last - a, own, size)
+    if a == last or size == 0:
+        return size
+    size = start_following(of, search, (c, b, a), own, size, np.bool_(False))
+    return follow(of, search, a + 1, last, np.int64(1), np.int64(0), own, size)
+
+
+@inline
+def _free_hits(index: HitIndex, station: int) -> int:
+    return int(index.stations[STOP, station] - index.stations[FIRST, station])
+
+
+@kernel
+def find_tracks(
+    of: Tracking, searches: Array, limits: Limits, offsets: Array, first_event: int, scratch: Scratch, out: TrackList
+) -> tuple[int, int]:
+    """From that event on. It stops early at one that has more clusters than fit, and returns it with their number."""
+    index, found = of.index, np.int64(out.offsets[first_event])
+    for event in range(first_event, len(offsets) - 1):
+        first, stop, before = offsets[event], offsets[event + 1], found
+        out.flagged[event] = stop - first > limits.hits
+        sorting = sort_hits(
+            of.hits, first, first if out.flagged[event] else stop, limits.cluster_hits, scratch.spare, index
+        )
+        if sorting.clusters > len(index.used):
+            return event, sorting.clusters
+        out.skipped[event] = sorting.skipped
+        out.flagged[event] |= sorting.overfull > 0
+        live = free = 0
+        for station in range(MOST_STATIONS):
+            out.planes[event * MOST_STATIONS + station] = index.planes[MIDDLE, station]
+            scratch.live[live] = station
+            live, free = live + (_free_hits(index, station) > 0), free + _free_hits(index, station)
+        cleared, stations = found, scratch.live[max(live - 1, 0)] + 1
+        for row in range(searches.shape[1]):
+            search = _search_at(searches, row)
+            for outer in range(live - 1, 1, -1):
+                if (found - cleared) * 10 > STALE_SHARE * free:
+                    free, cleared = drop_used(index), found
+                if not (int(search.starts) >> (live - 1 - outer)) & 1:
+                    continue
+                size = _candidates_from(of, search, scratch, outer, live)
+                out.flagged[event] |= size < 0
+                if size > 0:
+                    found = _select(index, search, scratch, size, stations, out, found)
+        for track in range(before, found):
+            out.event[track] = event
+            for station in range(stations, len(out.rows)):
+                out.rows[station, track] = -1
+        out.offsets[event + 1] = found
+    return len(offsets) - 1, 0

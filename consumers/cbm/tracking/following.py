@@ -1,0 +1,233 @@
+"""Follows seeds from station to station with the Kalman filter, each taking the hit that fits it best."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flesim.consumers.cbm.kalman.track import slopes
+from flesim.consumers.cbm.tracking.filter import (
+    Estimate,
+    Hit,
+    Point,
+    Weights,
+    begin,
+    chi2_of,
+    is_forward,
+    predict,
+    scatter,
+    update,
+    weights_of,
+)
+from flesim.consumers.cbm.tracking.index import (
+    DEPTH,
+    MIDDLE,
+    ROW,
+    SHARED,
+    TIME,
+    Window,
+    bins_of,
+    offsets,
+    point_of,
+    set_window,
+    window_at,
+    with_errors,
+)
+from flesim.consumers.cbm.tracking.material import scattering
+from flesim.consumers.cbm.tracking.seeds import Search, Tracking, inverse_beta2, time_gate
+from flesim.stream.kernels import functions, records
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.functions import kernel, real, truncated
+from flesim.stream.kernels.lanes import (
+    ONE,
+    ZERO,
+    Array,
+    F,
+    Index,
+    Mask,
+    Real,
+    count,
+    gather,
+    indices,
+    least,
+    load,
+    minimum,
+    pack,
+    spread,
+    sqrt,
+    store,
+    unless,
+    where,
+    width,
+)
+
+GATE = F(20)
+"""The largest χ² of a hit."""
+GATE_AFTER_GAP = F(12)
+SHARED_CHI2 = F(6)
+"""What a hit costs on top if one of its clusters belongs to a track already."""
+MOST_GAPS = 1
+"""Stations in a row that a track may cross without a hit."""
+HIT_BITS, STEPS_PER_CHI2 = 20, F(32)
+"""A hit's χ² and its place make one integer, of which the least is the best hit."""
+NO_HIT = 2**30
+
+
+class Progress(NamedTuple):
+    """How a candidate has fared."""
+
+    number: Real
+    """Its column in the table of hits."""
+    hits: Real
+    chi2: Real
+    qp: Real
+
+
+class Following(NamedTuple):
+    track: Estimate
+    progress: Progress
+    gaps: Real
+    time: Real
+    time_gate: Real
+    var_x: Real
+    var_y: Real
+    cov_xy: Real
+    """Those of its latest hit, which stand in for the next one's in the search."""
+
+
+class Candidates(NamedTuple):
+    hits: Array
+    """For each station and candidate, a hit of the index, or −1."""
+    progress: Array
+    """A table of Progress: those to follow, and afterwards those that are left."""
+    following: Array
+    """Scratch: a table of Following."""
+
+
+load_progress, pack_progress = records.reader(Progress, load), records.writer(Progress, pack)
+store_progress = records.writer(Progress, store)
+progress_at = records.reader(Progress, records.element)
+_load, _pack, _store = (
+    records.reader(Following, load),
+    records.writer(Following, pack),
+    records.writer(Following, store),
+)
+
+
+@inline
+def _hit(of: Tracking, hit: Index) -> Hit:
+    return with_errors(of.hits, gather(of.index.whole[ROW], hit), point_of(of.index, hit))
+
+
+@inline
+def _scattered(of: Tracking, search: Search, track: Estimate, stations: Real) -> Estimate:
+    qp = track.value.qp
+    return scatter(track, stations * scattering(of.material, track.value, qp, inverse_beta2(search, qp)))
+
+
+@kernel
+def start_following(
+    of: Tracking, search: Search, stations: tuple[int, int, int], own: Candidates, size: int, is_new: bool
+) -> int:
+    """Filters each candidate's hits in those stations, in that order. Returns how many are to be followed."""
+    kept = 0
+    for start in range(0, size, width()):
+        progress = load_progress(own.progress, start, size)
+        number = truncated(progress.number)
+        hit = gather(own.hits[stations[0]], number)
+        towards = point_of(of.index, gather(own.hits[stations[1]], number))
+        measured, time, chi2 = _hit(of, hit), gather(of.index.reals[TIME], hit), spread(ZERO)
+        track = begin(of.field, measured, towards, progress.qp)
+        for place in range(1, 3):
+            hit = gather(own.hits[stations[place]], number)
+            measured = _hit(of, hit)
+            track, added = update(predict(of.field, track, measured.at.z), measured, spread(True))
+            crossed = abs(stations[2] - stations[1]) if place == 1 else 1
+            track, chi2 = _scattered(of, search, track, F(crossed)), chi2 + added
+            time += gather(of.index.reals[TIME], hit)
+        progress = Progress(progress.number, progress.hits, chi2 if is_new else progress.chi2, progress.qp)
+        gate = time_gate(of.hits, gather(of.index.whole[ROW], hit))
+        errors = measured.var_x, measured.var_y, measured.cov_xy
+        goes_on = (indices(start) < size) & (chi2 < GATE)
+        _pack(own.following, Following(track, progress, spread(ZERO), time * F(1 / 3), gate, *errors), kept, goes_on)
+        kept += count(goes_on)
+    return kept
+
+
+@inline
+def _aim(of: Tracking, station: int, following: Array, size: int) -> None:
+    """Takes the tracks to the station, and sets their windows."""
+    for start in range(0, size, width()):
+        own = _load(following, start, size)
+        track = predict(of.field, own.track, spread(of.index.planes[MIDDLE, station]))
+        _store(following, Following(track, *own[1:]), start, size)
+        t, w = slopes(track.value.nx, track.value.ny), weights_of(track, own.var_x, own.var_y, own.cov_xy)
+        window = Window(track.value.x, track.value.y, t.tx, t.ty, own.time, own.time_gate)
+        low, high = bins_of(of.index, station, window, sqrt(GATE * (track.covariance.c11 + own.var_y)))
+        set_window(of.windows, window, start, size)
+        store(of.windows[6], w.xx, start, size)
+        store(of.windows[7], w.xy, start, size)
+        store(of.windows[8], w.yy, start, size)
+        store(of.bins[0], low, start, size)
+        store(of.bins[1], high, start, size)
+
+
+@inline
+def _best_hits(of: Tracking, station: int, size: int, best: Array) -> None:
+    index, starts = of.index, of.index.starts[station]
+    for own in range(size):
+        window, w = window_at(of.windows, own), Weights(of.windows[6, own], of.windows[7, own], of.windows[8, own])
+        start, stop = starts[np.uint32(of.bins[0, own])], starts[np.uint32(of.bins[1, own] + 1)]
+        lowest = spread(np.int32(NO_HIT))
+        while True:
+            dx, dy, is_there = offsets(index, station, window, start, stop)
+            chi2 = abs(chi2_of(w, dx, dy)) + SHARED_CHI2 * load(index.reals[SHARED], start, stop)
+            key = truncated(minimum(chi2, GATE) * STEPS_PER_CHI2) << HIT_BITS | indices(start)
+            lowest = where(is_there & (key < lowest), key, lowest)
+            start += width()
+            if start >= stop:
+                break
+        best[own] = least(lowest)
+
+
+@kernel
+def follow(
+    of: Tracking, search: Search, first: int, last: int, step: int, to_come: int, own: Candidates, size: int
+) -> int:
+    """Through those stations. Returns how many are left: those that `to_come` more hits could make long enough."""
+    index, best, ended = of.index, of.bins[0], 0
+    for station in range(first, last + step, step):
+        if size == 0:
+            break
+        _aim(of, station, own.following, size)
+        _best_hits(of, station, size, best)
+        kept, is_alive = 0, index.planes[DEPTH, station] >= 0
+        ahead = F(abs(last - station) + to_come)
+        for start in range(0, size, width()):
+            track, progress, gaps, time, gate, _, _, _ = _load(own.following, start, size)
+            is_there, key = indices(start) < size, load(best, start, size)
+            chi2 = real(key >> HIT_BITS) * (ONE / STEPS_PER_CHI2)
+            is_found = is_there & (chi2 < where(gaps > ZERO, GATE_AFTER_GAP, GATE)) & is_forward(track)
+            hit = where(is_found, key & (1 << HIT_BITS) - 1, 0)
+            at, var_x, var_y, cov_xy = _hit(of, hit)
+            t, dz = slopes(track.value.nx, track.value.ny), track.z - at.z
+            track, _ = update(
+                track, Hit(Point(at.x + t.tx * dz, at.y + t.ty * dz, track.z), var_x, var_y, cov_xy), is_found
+            )
+            number = where(is_there, truncated(progress.number), own.hits.shape[1] - 1)
+            functions.scatter(own.hits[station], where(is_found, hit, -1), number)
+            hits, gaps = progress.hits + where(is_found, ONE, ZERO), where(is_found, ZERO, gaps + F(is_alive))
+            progress = Progress(progress.number, hits, progress.chi2 + where(is_found, chi2, ZERO), track.value.qp)
+            time += where(is_found, F(0.3) * (gather(index.reals[TIME], hit) - time), ZERO)
+            goes_on = is_there & (gaps <= MOST_GAPS) & (hits + ahead >= search.least_hits)
+            ends = is_there & unless(goes_on) & (hits + F(to_come) >= search.least_hits)
+            track = _scattered(of, search, track, ONE)
+            _pack(own.following, Following(track, progress, gaps, time, gate, var_x, var_y, cov_xy), kept, goes_on)
+            pack_progress(own.progress, progress, ended, ends)
+            kept, ended = kept + count(goes_on), ended + count(ends)
+        size = kept
+    for start in range(0, size, width()):
+        progress = _load(own.following, start, size).progress
+        ends = (indices(start) < size) & (progress.hits + F(to_come) >= search.least_hits)
+        pack_progress(own.progress, progress, ended, ends)
+        ended += count(ends)
+    return ended

@@ -1,0 +1,342 @@
+"""An event's free hits, sorted by station and then by y/z, so that those in a window are a short run of rows.
+
+A field along y hardly changes y/z along a track, so a window is narrow in it, and one vector usually holds its hits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flesim.consumers.cbm.tracking.filter import Hit, Point
+from flesim.stream.data.hits import MOST_STATIONS
+from flesim.stream.kernels import records
+from flesim.stream.kernels.compile import inline
+from flesim.stream.kernels.functions import kernel, truncated
+from flesim.stream.kernels.lanes import (
+    HALF,
+    INFINITY,
+    LINE,
+    NAN,
+    ONE,
+    ZERO,
+    Array,
+    F,
+    Index,
+    Mask,
+    Real,
+    clip,
+    count,
+    gather,
+    indices,
+    least,
+    load,
+    pack,
+    spread,
+    sqrt,
+    store,
+    unless,
+    where,
+    width,
+)
+
+EDGE = F(0.55)
+"""Of the bins in y/z. The outermost ones take all that lies beyond."""
+MOST_BINS = 2048
+NEAREST_CM, FARTHEST_CM = F(1), F(210)
+"""From the target, along the beam."""
+WIDEST_CM = F(1000)
+NS_PER_CM = F(1 / 29.9792458)
+
+
+class HitColumns(NamedTuple):
+    """A batch of hits, as given."""
+
+    time: Array
+    station: Array
+    x: Array
+    y: Array
+    z: Array
+    var_x: Array
+    var_y: Array
+    cov_xy: Array
+    var_time: Array
+    front: Array
+    back: Array
+    target: Point
+
+
+X, Y, Z, TIME, SHARED = range(5)
+"""The rows of `HitIndex.reals`. Places count from the target, and times, in ns, are those at which a particle with the
+speed of light would have left it. SHARED is 1 where one of the hit's clusters belongs to a track already."""
+ROW, FRONT, BACK, BIN = range(4)
+"""The rows of `HitIndex.whole`."""
+FIRST, STOP, SHIFT = range(3)
+"""The rows of `HitIndex.stations`: each one's hits, and how many bits coarser than MOST_BINS its bins are."""
+MIDDLE, DEPTH = range(2)
+"""The rows of `HitIndex.planes`: each station's z, and how far its sensors lie to either side."""
+
+
+class HitIndex(NamedTuple):
+    reals: Array
+    whole: Array
+    stations: Array
+    planes: Array
+    starts: Array
+    """For each station, the first hit of each of its bins."""
+    used: Array
+    """For each cluster, 1 if a track has it. While hits are sorted, it counts the cluster's hits."""
+
+
+class Window(NamedTuple):
+    """Where a track is expected in a station's plane, and which hits are worth a look."""
+
+    x: Real
+    y: Real
+    tx: Real
+    ty: Real
+    time: Real
+    time_gate: Real
+
+
+window_at, set_window = records.reader(Window, records.element), records.writer(Window, store)
+
+
+@inline
+def _bin(slope: Real) -> Index:
+    return truncated(clip((slope + EDGE) * (HALF * F(MOST_BINS) / EDGE), ZERO, F(MOST_BINS - 1)))
+
+
+@inline
+def bins_of(index: HitIndex, station: int, window: Window, half_y: Real) -> tuple[Index, Index]:
+    """The first and the last bin that can hold a hit within `half_y` of the window's line."""
+    per_z = ONE / index.planes[MIDDLE, station]
+    slope, shift = window.y * per_z, index.stations[SHIFT, station]
+    reach = (half_y + abs(window.ty - slope) * index.planes[DEPTH, station]) * (F(1.03) * per_z)
+    return _bin(slope - reach) >> shift, _bin(slope + reach) >> shift
+
+
+@inline
+def offsets(index: HitIndex, station: int, window: Window, start: int, stop: int) -> tuple[Real, Real, Mask]:
+    """Of a vector of hits from one window's line, and whether each is there and in time. An unknown time always is."""
+    dz = load(index.reals[Z], start, stop) - index.planes[MIDDLE, station]
+    dx = load(index.reals[X], start, stop) - (window.x + window.tx * dz)
+    dy = load(index.reals[Y], start, stop) - (window.y + window.ty * dz)
+    is_late = abs(load(index.reals[TIME], start, stop) - window.time) > window.time_gate
+    return dx, dy, unless(is_late) & (indices(start) < stop)
+
+
+@inline
+def point_of(index: HitIndex, hit: Index) -> Point:
+    return Point(gather(index.reals[X], hit), gather(index.reals[Y], hit), gather(index.reals[Z], hit))
+
+
+@inline
+def with_errors(hits: HitColumns, row: Index, at: Point) -> Hit:
+    return Hit(at, gather(hits.var_x, row), gather(hits.var_y, row), gather(hits.cov_xy, row))
+
+
+@inline
+def flight_ns(at: Point) -> Real:
+    return sqrt(at.x * at.x + at.y * at.y + at.z * at.z) * NS_PER_CM
+
+
+@inline
+def _placed(hits: HitColumns, start: int, stop: int) -> tuple[Point, Mask]:
+    """From the target, and whether each hit is a possible one."""
+    x, y, z = load(hits.x, start, stop), load(hits.y, start, stop), load(hits.z, start, stop)
+    at = Point(x - hits.target.x, y - hits.target.y, z - hits.target.z)
+    xx, yy, xy = load(hits.var_x, start, stop), load(hits.var_y, start, stop), load(hits.cov_xy, start, stop)
+    station = load(hits.station, start, stop)
+    is_placed = (abs(at.x) + abs(at.y) < WIDEST_CM) & (at.z > NEAREST_CM) & (at.z < FARTHEST_CM)
+    has_errors = (xx > ZERO) & (xx * yy > xy * xy) & (xx + yy < WIDEST_CM)
+    return at, is_placed & has_errors & (station >= 0) & (station < MOST_STATIONS)
+
+
+@inline
+def _lowest(ids: Array, first: int, stop: int) -> tuple[int, int]:
+    """The lowest id, and how many there are from it to the highest. Negative ones stand for none."""
+    low, below_high = spread(np.int32(2**31 - 1)), spread(np.int32(1))
+    for start in range(first, stop, width()):
+        own = load(ids, start, stop)
+        is_there = (indices(start) < stop) & (own >= 0)
+        low, below_high = (
+            where(is_there & (own < low), own, low),
+            where(is_there & (0 - own < below_high), 0 - own, below_high),
+        )
+    return least(low), max(1 - np.int64(least(below_high)) - least(low), 0)
+
+
+class Sorting(NamedTuple):
+    skipped: int
+    overfull: int
+    """Hits that were left out, as impossible or for their sensor."""
+    clusters: int
+    """How long `used` must be. If it is shorter, nothing was done."""
+
+
+@kernel
+def sort_hits(
+    hits: HitColumns, first: int, stop: int, most_in_cluster: int, spare: HitIndex, index: HitIndex
+) -> Sorting:
+    """Fills `index` with those rows. `spare` is scratch."""
+    size = stop - first
+    (front_low, fronts), (back_low, backs) = _lowest(hits.front, first, stop), _lowest(hits.back, first, stop)
+    clusters = fronts + backs + 2 * size  # A hit with no clusters gets two of its own
+    if clusters > len(index.used):
+        return Sorting(0, 0, clusters)
+    index.used[: fronts + backs] = 0
+    earliest = hits.time[first] if size else 0
+    for row in range(first, stop):
+        spare.reals[TIME, row - first] = F(hits.time[row] - earliest) * F(1e-3)
+    kept, alone = 0, 0
+    for start in range(first, stop, width()):
+        at, is_good = _placed(hits, start, stop)
+        front, back, own = load(hits.front, start, stop), load(hits.back, start, stop), indices(start - first)
+        time = load(spare.reals[TIME], start - first, size) - flight_ns(at)
+        pack(spare.reals[X], at.x, kept, is_good)
+        pack(spare.reals[Y], at.y, kept, is_good)
+        pack(spare.reals[Z], at.z, kept, is_good)
+        pack(spare.reals[SHARED], where(load(hits.var_time, start, stop) > ZERO, time, NAN), kept, is_good)
+        pack(spare.whole[ROW], indices(start), kept, is_good)
+        pack(spare.whole[FRONT], where(front < 0, own + (fronts + backs), front - front_low), kept, is_good)
+        pack(
+            spare.whole[BACK], where(back < 0, own + (fronts + backs + size), back + (fronts - back_low)), kept, is_good
+        )
+        pack(spare.whole[BIN], load(hits.station, start, stop) * MOST_BINS + _bin(at.y / at.z), kept, is_good)
+        kept, alone = kept + count(is_good), alone + count(is_good & ((front < 0) | (back < 0)))
+    in_use = clusters if alone else fronts + backs
+    index.used[fronts + backs : in_use] = 0
+    searched = _without_overfull(spare, kept, most_in_cluster, index.used, in_use)
+    _counting_sort(spare, searched, index)
+    _measure_stations(index)
+    return Sorting(size - kept, kept - searched, clusters)
+
+
+@inline
+def _without_overfull(spare: HitIndex, size: int, most: int, counts: Array, clusters: int) -> int:
+    """Leaves the counts at zero."""
+    if size <= most:
+        return size
+    fullest = 0
+    for hit in range(size):
+        front, back = np.uint32(spare.whole[FRONT, hit]), np.uint32(spare.whole[BACK, hit])
+        counts[front] += 1
+        counts[back] += 1
+        fullest = max(fullest, counts[front], counts[back])
+    kept = size if fullest <= most else 0
+    for hit in range(kept, size):
+        if max(counts[spare.whole[FRONT, hit]], counts[spare.whole[BACK, hit]]) <= most:
+            for column in range(len(spare.reals)):
+                spare.reals[column, kept] = spare.reals[column, hit]
+            for column in range(len(spare.whole)):
+                spare.whole[column, kept] = spare.whole[column, hit]
+            kept += 1
+    counts[:clusters] = 0
+    return kept
+
+
+@inline
+def _shift_for(hits: int) -> int:
+    """So that there are about as many bins as hits, or one for all that fit a vector or two."""
+    shift = 0
+    while MOST_BINS >> shift > (hits if hits > 16 else 1):
+        shift += 1
+    return shift
+
+
+@inline
+def _cell(key: int) -> tuple[int, int]:
+    return np.uint32(key) // np.uint32(2 * MOST_BINS), np.uint32(key) % np.uint32(2 * MOST_BINS)
+
+
+@inline
+def _counting_sort(spare: HitIndex, size: int, index: HitIndex) -> None:
+    keys, starts, order = spare.whole[BIN], index.starts, spare.used
+    shift = _shift_for(size // 8)
+    bins = MOST_BINS >> shift
+    for station in range(MOST_STATIONS):
+        index.starts[station, : bins + 2] = 0
+    for start in range(0, size, width()):
+        key = load(keys, start, size)
+        store(index.whole[BIN], (key & -MOST_BINS) * 2 + ((key & MOST_BINS - 1) >> shift) + 1, start, size)
+    for hit in range(size):
+        starts[_cell(index.whole[BIN, hit])] += 1
+    filled = 0
+    for station in range(MOST_STATIONS):
+        own = index.starts[station]
+        index.stations[FIRST, station] = own[0] = filled
+        for place in range(1, bins + 1):
+            own[place], filled = filled, filled + own[place]
+        index.stations[STOP, station], index.stations[SHIFT, station] = filled, shift
+        filled += LINE  # Room for `pack` to spoil
+    for hit in range(size):
+        place = _cell(index.whole[BIN, hit])
+        order[np.uint32(starts[place])] = hit
+        starts[place] += 1
+    for station in range(MOST_STATIONS):
+        stop = index.stations[STOP, station]
+        for start in range(index.stations[FIRST, station], stop, width()):
+            hit = load(order, start, stop)
+            store(index.reals[X], gather(spare.reals[X], hit), start, stop)
+            store(index.reals[Y], gather(spare.reals[Y], hit), start, stop)
+            store(index.reals[Z], gather(spare.reals[Z], hit), start, stop)
+            store(index.reals[TIME], gather(spare.reals[SHARED], hit), start, stop)
+            store(index.reals[SHARED], spread(ZERO), start, stop)
+            store(index.whole[ROW], gather(spare.whole[ROW], hit), start, stop)
+            store(index.whole[FRONT], gather(spare.whole[FRONT], hit), start, stop)
+            store(index.whole[BACK], gather(spare.whole[BACK], hit), start, stop)
+            store(index.whole[BIN], gather(keys, hit) & MOST_BINS - 1, start, stop)
+
+
+@inline
+def _measure_stations(index: HitIndex) -> None:
+    """A station with no hits gets a depth of NaN, and its place between its neighbours."""
+    before = -1
+    for station in range(MOST_STATIONS):
+        first, stop = index.stations[FIRST, station], index.stations[STOP, station]
+        low, below_high = spread(INFINITY), spread(INFINITY)
+        for start in range(first, stop, width()):
+            z, is_there = load(index.reals[Z], start, stop), indices(start) < stop
+            low, below_high = where(is_there & (z < low), z, low), where(is_there & (-z < below_high), -z, below_high)
+        index.planes[MIDDLE, station] = middle = HALF * (least(low) - least(below_high))
+        index.planes[DEPTH, station] = middle - least(low)
+        if stop > first:
+            for empty in range(before + 1 if before >= 0 else station, station):
+                share = F(station - empty) / F(station - before)
+                index.planes[MIDDLE, empty] = middle + share * (index.planes[MIDDLE, before] - middle)
+            before = station
+
+
+@kernel
+def drop_used(index: HitIndex) -> int:
+    """Removes the hits whose clusters both belong to tracks: the tracks' own, and the fakes among them."""
+    left = 0
+    for station in range(MOST_STATIONS):
+        kept, stop = index.stations[FIRST, station], index.stations[STOP, station]
+        first = kept
+        if stop == first:
+            continue
+        for start in range(first, stop, width()):
+            front, back = load(index.whole[FRONT], start, stop), load(index.whole[BACK], start, stop)
+            taken = gather(index.used, front) + gather(index.used, back)
+            stays = (taken < 2) & (indices(start) < stop)
+            pack(index.reals[X], load(index.reals[X], start, stop), kept, stays)
+            pack(index.reals[Y], load(index.reals[Y], start, stop), kept, stays)
+            pack(index.reals[Z], load(index.reals[Z], start, stop), kept, stays)
+            pack(index.reals[TIME], load(index.reals[TIME], start, stop), kept, stays)
+            pack(index.reals[SHARED], where(taken > 0, ONE, ZERO), kept, stays)
+            pack(index.whole[ROW], load(index.whole[ROW], start, stop), kept, stays)
+            pack(index.whole[BIN], load(index.whole[BIN], start, stop), kept, stays)
+            pack(index.whole[FRONT], front, kept, stays)
+            pack(index.whole[BACK], back, kept, stays)
+            kept += count(stays)
+        left += kept - first
+        shift = max(_shift_for(kept - first), index.stations[SHIFT, station])
+        index.stations[STOP, station], index.stations[SHIFT, station] = kept, shift
+        own, bins = index.starts[station], MOST_BINS >> shift
+        own[: bins + 1] = first
+        for hit in range(first, kept):
+            own[np.uint32((index.whole[BIN, np.uint32(hit)] >> shift) + 1)] = hit + 1
+        for place in range(bins):
+            own[place + 1] = first = max(own[place + 1], first)
+    return left
