@@ -101,7 +101,7 @@ def _fit_component(terms: Array, w: Array, strongest: float, values: Array) -> A
     if not misfit <= TOO_ROUGH * strongest:
         z_high = (w.max() + 1) / SCALE
         raise BadInput(
-            f"the field is too rough for the finder: a smooth fit between z = {Z_LOW:g} and {z_high:.0f} cm misses it by "
-            f"{misfit:.3g} T on average. Check that the map is in cm and T, and covers that stretch out to 25°."
+            f"the field is too rough for the finder: a smooth fit between z = {Z_LOW:g} and {z_high:.0f} cm misses "
+            f"it by {misfit:.3g} T on average. Check that the map is in cm and T, and covers that stretch out to 25°."
         )
     return coefficients.reshape(-1, terms.shape[1]).astype(F)

@@ -1,1 +1,1 @@
-"""From the silicon tracker's hits to fitted tracks: seeds of three hits, a Kalman filter that follows them, and the fit."""
+"""From the tracker's hits to fitted tracks: seeds of three hits, a Kalman filter that follows them, the fit."""

@@ -186,7 +186,7 @@ def scatter(track: Estimate, variance: Real) -> Estimate:
     """Turns it by an angle of that variance in each of the two planes through its direction."""
     c, nx, ny = track.covariance, track.value.nx, track.value.ny
     xx, xy, yy = c.c22 + variance * (ONE - nx * nx), c.c32 - variance * nx * ny, c.c33 + variance * (ONE - ny * ny)
-    return Estimate(track.z, track.value, Triangle(*(c[:5] + (xx,) + c[6:8] + (xy, yy) + c[10:])))
+    return Estimate(track.z, track.value, Triangle(*c[:5], xx, *c[6:8], xy, yy, *c[10:]))
 
 
 @inline

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flesim.consumers.cbm.tracking.fit import Tracks
 from flesim.consumers.cbm.tracking.following import (
     Candidates,
     Progress,
@@ -20,12 +21,10 @@ from flesim.consumers.cbm.tracking.index import (
     BACK,
     FIRST,
     FRONT,
-    MIDDLE,
     ROW,
     STOP,
     HitIndex,
     drop_used,
-    sort_hits,
 )
 from flesim.consumers.cbm.tracking.seeds import Search, Tracking, find_seeds
 from flesim.stream.data.hits import MOST_STATIONS
@@ -34,17 +33,10 @@ from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel, real
 from flesim.stream.kernels.lanes import ZERO, Array, F, indices, load, spread, store, width
 
-SEARCHES = (
-    Search(1 / 0.5, 0, 6, 0.7, 4, 0, 4.0),
-    Search(1 / 0.15, 0, 5, 0.5, 6, 0, 4.0),
-    Search(1 / 0.3, 0.15, 5, 0.7, 6, 0, 4.0),
-    Search(1 / 0.1, 0, 4, 0.5, 6, 0, 3.0),
-    Search(1 / 0.1, 0.5, 4, 0.5, 6, 0, 3.0),
-)
+SEARCHES = (Search(2, 0, 6, 0.6, 5, 0, 4, 0, 3),)
 RANKS_PER_HIT = 16
-STALE_SHARE = 0.1
+STALE_SHARE = 0.2
 """The index is cleared of used hits once about this share of it has become so."""
-SKIPPED, FLAGGED, CLUSTERS = range(3)
 
 _search_at = records.reader(Search, records.element)
 
@@ -59,27 +51,6 @@ class Scratch(NamedTuple):
     ranks: Array
 
 
-class Limits(NamedTuple):
-    hits: int
-    cluster_hits: int
-
-
-class TrackList(NamedTuple):
-    """What the finder gives the fit."""
-
-    rows: Array
-    """For each station and track, the hit's row, or −1."""
-    qp: Array
-    event: Array
-    planes: Array
-    """For each event, the z of each of MOST_STATIONS."""
-    offsets: Array
-    """Of the events' tracks."""
-    skipped: Array
-    flagged: Array
-    """For each event."""
-
-
 @inline
 def _rank(progress: Progress, search: Search) -> int:
     """The longest first, and among them the best. −1 for a candidate that is too poor."""
@@ -89,7 +60,7 @@ def _rank(progress: Progress, search: Search) -> int:
 
 @kernel
 def _select(
-    index: HitIndex, search: Search, scratch: Scratch, size: int, stations: int, out: TrackList, found: int
+    index: HitIndex, search: Search, scratch: Scratch, size: int, stations: int, out: Tracks, found: int
 ) -> int:
     """Candidates take their clusters in order of rank. Returns the new number of tracks."""
     own, ranks, order, rank_of = scratch.candidates, scratch.ranks, scratch.pairs[0], scratch.pairs[1]
@@ -160,41 +131,24 @@ def _free_hits(index: HitIndex, station: int) -> int:
 
 
 @kernel
-def find_tracks(
-    of: Tracking, searches: Array, limits: Limits, offsets: Array, first_event: int, scratch: Scratch, out: TrackList
-) -> tuple[int, int]:
-    """From that event on. It stops early at one that has more clusters than fit, and returns it with their number."""
-    index, found = of.index, np.int64(out.offsets[first_event])
-    for event in range(first_event, len(offsets) - 1):
-        first, stop, before = offsets[event], offsets[event + 1], found
-        out.flagged[event] = stop - first > limits.hits
-        sorting = sort_hits(
-            of.hits, first, first if out.flagged[event] else stop, limits.cluster_hits, scratch.spare, index
-        )
-        if sorting.clusters > len(index.used):
-            return event, sorting.clusters
-        out.skipped[event] = sorting.skipped
-        out.flagged[event] |= sorting.overfull > 0
-        live = free = 0
-        for station in range(MOST_STATIONS):
-            out.planes[event * MOST_STATIONS + station] = index.planes[MIDDLE, station]
-            scratch.live[live] = station
-            live, free = live + (_free_hits(index, station) > 0), free + _free_hits(index, station)
-        cleared, stations = found, scratch.live[max(live - 1, 0)] + 1
-        for row in range(searches.shape[1]):
-            search = _search_at(searches, row)
-            for outer in range(live - 1, 1, -1):
-                if (found - cleared) * 10 > STALE_SHARE * free:
-                    free, cleared = drop_used(index), found
-                if not (int(search.starts) >> (live - 1 - outer)) & 1:
-                    continue
-                size = _candidates_from(of, search, scratch, outer, live)
-                out.flagged[event] |= size < 0
-                if size > 0:
-                    found = _select(index, search, scratch, size, stations, out, found)
-        for track in range(before, found):
-            out.event[track] = event
-            for station in range(stations, len(out.rows)):
-                out.rows[station, track] = -1
-        out.offsets[event + 1] = found
-    return len(offsets) - 1, 0
+def find_tracks(of: Tracking, searches: Array, scratch: Scratch, out: Tracks, found: int) -> tuple[int, bool]:
+    """Of the event in the index. Returns how many tracks `out` now has, and whether a search was cut short."""
+    index, before, is_cut_short = of.index, found, False
+    live = free = 0
+    for station in range(MOST_STATIONS):
+        scratch.live[live] = station
+        live, free = live + (_free_hits(index, station) > 0), free + _free_hits(index, station)
+    cleared, most_taken, stations = found, 1, scratch.live[max(live - 1, 0)] + 1
+    for row in range(searches.shape[1]):
+        search = _search_at(searches, row)
+        for outer in range(live - 1 - int(search.skipped), 1, -int(search.stride)):
+            if (found - cleared) * 10 > STALE_SHARE * free or (search.shared < 0 and most_taken):
+                most_taken = 0 if search.shared < 0 else most_taken
+                free, cleared = drop_used(index, np.int64(most_taken)), found
+            size = _candidates_from(of, search, scratch, outer, live)
+            is_cut_short |= size < 0
+            if size > 0:
+                found = _select(index, search, scratch, size, stations, out, found)
+    for station in range(stations, len(out.rows)):
+        out.rows[station, before:found] = -1
+    return found, is_cut_short

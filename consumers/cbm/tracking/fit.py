@@ -1,7 +1,7 @@
 """The Kalman fit of a track, from its last hit to its first, with multiple scattering and energy loss.
 
 The result holds at the first hit, before that station's material. A track that fits badly is fitted again without each
-of its hits in turn, and loses the one that the rest disagree with.
+suspect hit in turn, and loses the one that the rest disagree with.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from flesim.consumers.cbm.tracking.filter import (
     transposed,
     update,
 )
-from flesim.consumers.cbm.tracking.index import HitColumns, flight_ns, with_errors
+from flesim.consumers.cbm.tracking.index import HitColumns, with_errors
 from flesim.consumers.cbm.tracking.material import Material, before_loss, scattering
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
@@ -37,6 +37,7 @@ from flesim.stream.kernels.lanes import (
     Array,
     F,
     Index,
+    Mask,
     Real,
     count,
     gather,
@@ -64,9 +65,31 @@ class FittedTrack(NamedTuple):
     chi2: Real
     """Infinite for a fit that has failed."""
     worst_chi2: Real
-    """Of one hit, given those behind it."""
+    worst_station: Real
+    """Of the hit that fits those behind it least."""
+    time: Real
+    """In ns, from the event's time_origin: the hits' weighted mean, each less its flight from the target at c."""
 
 
+class Tracks(NamedTuple):
+    """Tracks to fit, a column each."""
+
+    rows: Array
+    """For each station, the hit's row, or −1."""
+    qp: Array
+    """A first estimate. It sets the scattering, and so need only be right to a tenth."""
+    event: Array
+    fitted: Array
+    """A table of FittedTrack."""
+
+
+OUTLIER_CHI2, OUTLIER_OVER_REST = F(16), F(10)
+"""A hit is an outlier if it adds this much to χ², and this many times the χ² per degree of freedom of the rest."""
+LEAST_HITS = 4
+SUSPECTS = 3
+"""The worst hit may only show up a fault in one of the two behind it, which its prediction rests on."""
+
+_fitted_at = records.reader(FittedTrack, records.element)
 _store = records.writer(FittedTrack, store)
 
 
@@ -108,48 +131,78 @@ def _as_row(track: Estimate, target: Point) -> TrackRow:
     return TrackRow(p.x + target.x, p.y + target.y, track.z + target.z, t.tx, t.ty, p.qp, *covariance[:])
 
 
+@inline
+def _timed(hits: HitColumns, row: Index, is_there: Mask) -> tuple[Real, Real]:
+    """A hit's weight, and its time times that."""
+    lag = gather(hits.lag, row)
+    is_known = is_there & (lag == lag)
+    weight = where(is_known, ONE / gather(hits.var_time, row), ZERO)
+    return weight, weight * where(is_known, lag, ZERO)
+
+
 @kernel
-def fit_tracks(of: Fitting, hit_rows: Array, rough_qp: Array, event: Array, size: int, out: Array) -> None:
-    """`hit_rows` has a row for each station. `rough_qp` sets the scattering, and so need only be right to a tenth."""
-    for start in range(0, size, width()):
-        last, before, first_station, last_station = _last_two(hit_rows, start, size)
-        qp, planes = load(rough_qp, start, size), load(event, start, size) * MOST_STATIONS
+def fit_tracks(of: Fitting, tracks: Tracks, first: int, stop: int) -> None:
+    for start in range(first, stop, width()):
+        last, before, first_station, last_station = _last_two(tracks.rows, start, stop)
+        qp, planes = load(tracks.qp, start, stop), load(tracks.event, start, stop) * MOST_STATIONS
         inverse_beta2 = ONE + of.mass * of.mass * qp * qp
         track = begin(of.field, _hit(of.hits, last), _hit(of.hits, before).at, qp)
-        chi2 = worst = spread(ZERO)
-        for station in range(len(hit_rows) - 2, -1, -1):
+        weights, time = _timed(of.hits, last, spread(True))
+        chi2 = worst = worst_station = spread(ZERO)
+        for station in range(len(tracks.rows) - 2, -1, -1):
             crosses = (first_station <= station) & (last_station > station)
             if not count(crosses):
                 continue
-            row = load(hit_rows[station], start, size)
+            row = load(tracks.rows[station], start, stop)
             has_hit, crossed = crosses & (row >= 0), where(crosses, ONE, ZERO)
-            hit = _hit(of.hits, where(has_hit, row, last))
+            row = where(has_hit, row, last)
+            hit, (weight, weighted) = _hit(of.hits, row), _timed(of.hits, row, has_hit)
             z = where(has_hit, hit.at.z, where(crosses, gather(of.planes, planes + station), track.z))
+
             track = predict(of.field, track, z)
             track, added = update(track, hit, has_hit)
             track = scatter(track, crossed * scattering(of.material, track.value, qp, inverse_beta2))
             track = before_loss(of.material, track, qp, of.mass, crossed)
-            chi2, worst = chi2 + added, maximum(worst, added)
+
+            worst, worst_station = maximum(worst, added), where(added > worst, F(station), worst_station)
+            chi2, weights, time = chi2 + added, weights + weight, time + weighted
         result = _as_row(track, of.hits.target)
-        _, is_usable = straight_track(result)
-        _store(out, FittedTrack(result, where(is_usable & is_forward(track), chi2, INFINITY), worst), start, size)
+        chi2 = where(straight_track(result)[1] & is_forward(track), chi2, INFINITY)
+        time = where(weights > ZERO, time / weights, ZERO)
+        _store(tracks.fitted, FittedTrack(result, chi2, worst, worst_station, time), start, stop)
+
+
+@inline
+def _hits_of(tracks: Tracks, track: int) -> int:
+    hits = 0
+    for station in range(len(tracks.rows)):
+        hits += tracks.rows[station, track] >= 0
+    return hits
 
 
 @kernel
-def list_hits(hits: HitColumns, hit_rows: Array, size: int, offsets: Array, listed: Array, time: Array) -> None:
-    """Each track's rows in order, and its time: their weighted mean, each less its flight from the target at c."""
-    filled = 0
-    for track in range(size):
-        offsets[track] = filled
-        for station in range(len(hit_rows)):
-            listed[filled] = hit_rows[station, track]
-            filled += listed[filled] >= 0
-        origin, lag, weights = np.int64(0), ZERO, ZERO
-        for signed_row in listed[offsets[track] : filled]:
-            row = np.uint32(signed_row)
-            if hits.var_time[row] > 0:
-                origin, weight = origin if weights else hits.time[row], ONE / hits.var_time[row]
-                at = Point(hits.x[row] - hits.target.x, hits.y[row] - hits.target.y, hits.z[row] - hits.target.z)
-                lag, weights = lag + weight * (F(hits.time[row] - origin) - F(1e3) * flight_ns(at)), weights + weight
-        time[track] = origin + np.int64(lag / weights) if weights else hits.time[listed[offsets[track]]]
-    offsets[size] = filled
+def remove_outliers(of: Fitting, tracks: Tracks, first: int, stop: int, trials: Tracks, owners: Array) -> None:
+    """At most one hit of each fitted track. `trials` and `owners` are scratch, SUSPECTS times as long."""
+    size = 0
+    for track in range(first, stop):
+        own, left = _fitted_at(tracks.fitted, track), SUSPECTS
+        if own.worst_chi2 > F(0.75) * OUTLIER_CHI2 and _hits_of(tracks, track) > LEAST_HITS:
+            for suspect in range(int(own.worst_station), len(tracks.rows)):
+                if left and tracks.rows[suspect, track] >= 0:
+                    for station in range(len(tracks.rows)):
+                        trials.rows[station, size] = -1 if station == suspect else tracks.rows[station, track]
+                    trials.qp[size], trials.event[size], owners[size] = tracks.qp[track], tracks.event[track], track
+                    size, left = size + 1, left - 1
+    fit_tracks(of, trials, np.int64(0), np.int64(size))
+    best = 0
+    for trial in range(size):
+        track, chi2 = owners[trial], _fitted_at(trials.fitted, trial).chi2
+        if owners[best] != track or chi2 < _fitted_at(trials.fitted, best).chi2:
+            best = trial
+        if trial + 1 == size or owners[trial + 1] != track:
+            rest, ndf = _fitted_at(trials.fitted, best).chi2, 2 * _hits_of(trials, best) - 5
+            if _fitted_at(tracks.fitted, track).chi2 > rest + max(OUTLIER_CHI2, OUTLIER_OVER_REST * rest / ndf):
+                for column in range(len(tracks.fitted)):
+                    tracks.fitted[column, track] = trials.fitted[column, best]
+                for station in range(len(tracks.rows)):
+                    tracks.rows[station, track] = trials.rows[station, best]

@@ -27,13 +27,14 @@ from flesim.consumers.cbm.tracking.index import (
     Window,
     bins_of,
     offsets,
+    pack_window,
     point_of,
-    set_window,
+    time_gate,
     window_at,
     with_errors,
 )
 from flesim.consumers.cbm.tracking.material import scattering
-from flesim.consumers.cbm.tracking.seeds import Search, Tracking, inverse_beta2, time_gate
+from flesim.consumers.cbm.tracking.seeds import Search, Tracking, inverse_beta2
 from flesim.stream.kernels import functions, records
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel, real, truncated
@@ -43,7 +44,6 @@ from flesim.stream.kernels.lanes import (
     Array,
     F,
     Index,
-    Mask,
     Real,
     count,
     gather,
@@ -87,11 +87,6 @@ class Following(NamedTuple):
     progress: Progress
     gaps: Real
     time: Real
-    time_gate: Real
-    var_x: Real
-    var_y: Real
-    cov_xy: Real
-    """Those of its latest hit, which stand in for the next one's in the search."""
 
 
 class Candidates(NamedTuple):
@@ -145,10 +140,8 @@ def start_following(
             track, chi2 = _scattered(of, search, track, F(crossed)), chi2 + added
             time += gather(of.index.reals[TIME], hit)
         progress = Progress(progress.number, progress.hits, chi2 if is_new else progress.chi2, progress.qp)
-        gate = time_gate(of.hits, gather(of.index.whole[ROW], hit))
-        errors = measured.var_x, measured.var_y, measured.cov_xy
         goes_on = (indices(start) < size) & (chi2 < GATE)
-        _pack(own.following, Following(track, progress, spread(ZERO), time * F(1 / 3), gate, *errors), kept, goes_on)
+        _pack(own.following, Following(track, progress, spread(ZERO), time * F(1 / 3)), kept, goes_on)
         kept += count(goes_on)
     return kept
 
@@ -156,30 +149,31 @@ def start_following(
 @inline
 def _aim(of: Tracking, station: int, following: Array, size: int) -> None:
     """Takes the tracks to the station, and sets their windows."""
+    typical = of.index.typical
     for start in range(0, size, width()):
         own = _load(following, start, size)
         track = predict(of.field, own.track, spread(of.index.planes[MIDDLE, station]))
         _store(following, Following(track, *own[1:]), start, size)
-        t, w = slopes(track.value.nx, track.value.ny), weights_of(track, own.var_x, own.var_y, own.cov_xy)
-        window = Window(track.value.x, track.value.y, t.tx, t.ty, own.time, own.time_gate)
-        low, high = bins_of(of.index, station, window, sqrt(GATE * (track.covariance.c11 + own.var_y)))
-        set_window(of.windows, window, start, size)
-        store(of.windows[6], w.xx, start, size)
-        store(of.windows[7], w.xy, start, size)
-        store(of.windows[8], w.yy, start, size)
+        t, w = slopes(track.value.nx, track.value.ny), weights_of(track, typical[0], typical[1], typical[2])
+        window = Window(track.value.x, track.value.y, t.tx, t.ty, own.time)
+        low, high = bins_of(of.index, station, window, sqrt(GATE * (track.covariance.c11 + typical[1])))
+        pack_window(of.windows, window, start, spread(True))
+        store(of.windows[5], w.xx, start, size)
+        store(of.windows[6], w.xy, start, size)
+        store(of.windows[7], w.yy, start, size)
         store(of.bins[0], low, start, size)
         store(of.bins[1], high, start, size)
 
 
 @inline
 def _best_hits(of: Tracking, station: int, size: int, best: Array) -> None:
-    index, starts = of.index, of.index.starts[station]
+    index, starts, gate = of.index, of.index.starts[station], time_gate(of.index)
     for own in range(size):
-        window, w = window_at(of.windows, own), Weights(of.windows[6, own], of.windows[7, own], of.windows[8, own])
+        window, w = window_at(of.windows, own), Weights(of.windows[5, own], of.windows[6, own], of.windows[7, own])
         start, stop = starts[np.uint32(of.bins[0, own])], starts[np.uint32(of.bins[1, own] + 1)]
         lowest = spread(np.int32(NO_HIT))
         while True:
-            dx, dy, is_there = offsets(index, station, window, start, stop)
+            dx, dy, is_there = offsets(index, station, window, gate, start, stop)
             chi2 = abs(chi2_of(w, dx, dy)) + SHARED_CHI2 * load(index.reals[SHARED], start, stop)
             key = truncated(minimum(chi2, GATE) * STEPS_PER_CHI2) << HIT_BITS | indices(start)
             lowest = where(is_there & (key < lowest), key, lowest)
@@ -203,7 +197,7 @@ def follow(
         kept, is_alive = 0, index.planes[DEPTH, station] >= 0
         ahead = F(abs(last - station) + to_come)
         for start in range(0, size, width()):
-            track, progress, gaps, time, gate, _, _, _ = _load(own.following, start, size)
+            track, progress, gaps, time = _load(own.following, start, size)
             is_there, key = indices(start) < size, load(best, start, size)
             chi2 = real(key >> HIT_BITS) * (ONE / STEPS_PER_CHI2)
             is_found = is_there & (chi2 < where(gaps > ZERO, GATE_AFTER_GAP, GATE)) & is_forward(track)
@@ -221,7 +215,7 @@ def follow(
             goes_on = is_there & (gaps <= MOST_GAPS) & (hits + ahead >= search.least_hits)
             ends = is_there & unless(goes_on) & (hits + F(to_come) >= search.least_hits)
             track = _scattered(of, search, track, ONE)
-            _pack(own.following, Following(track, progress, gaps, time, gate, var_x, var_y, cov_xy), kept, goes_on)
+            _pack(own.following, Following(track, progress, gaps, time), kept, goes_on)
             pack_progress(own.progress, progress, ended, ends)
             kept, ended = kept + count(goes_on), ended + count(ends)
         size = kept

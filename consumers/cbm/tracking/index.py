@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flesim.consumers.cbm.kalman.uncertain import weighted_sum
 from flesim.consumers.cbm.tracking.filter import Hit, Point
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
@@ -34,6 +35,7 @@ from flesim.stream.kernels.lanes import (
     spread,
     sqrt,
     store,
+    total,
     unless,
     where,
     width,
@@ -45,6 +47,9 @@ MOST_BINS = 2048
 NEAREST_CM, FARTHEST_CM = F(1), F(210)
 """From the target, along the beam."""
 WIDEST_CM = F(1000)
+LARGEST_TYPICAL_CM2 = F(0.01)
+SLOWNESS_NS = F(2)
+"""What a slow particle may lose against light from one station to the next."""
 NS_PER_CM = F(1 / 29.9792458)
 
 
@@ -63,6 +68,8 @@ class HitColumns(NamedTuple):
     front: Array
     back: Array
     target: Point
+    lag: Array
+    """Filled in as events are sorted: each hit's TIME."""
 
 
 X, Y, Z, TIME, SHARED = range(5)
@@ -85,6 +92,8 @@ class HitIndex(NamedTuple):
     """For each station, the first hit of each of its bins."""
     used: Array
     """For each cluster, 1 if a track has it. While hits are sorted, it counts the cluster's hits."""
+    typical: Array
+    """The event's mean var_x, var_y, cov_xy and var_time. They size the search, which then need not look each up."""
 
 
 class Window(NamedTuple):
@@ -95,10 +104,9 @@ class Window(NamedTuple):
     tx: Real
     ty: Real
     time: Real
-    time_gate: Real
 
 
-window_at, set_window = records.reader(Window, records.element), records.writer(Window, store)
+window_at, pack_window = records.reader(Window, records.element), records.writer(Window, pack)
 
 
 @inline
@@ -116,12 +124,20 @@ def bins_of(index: HitIndex, station: int, window: Window, half_y: Real) -> tupl
 
 
 @inline
-def offsets(index: HitIndex, station: int, window: Window, start: int, stop: int) -> tuple[Real, Real, Mask]:
+def time_gate(index: HitIndex) -> Real:
+    """Four σ of the difference of two hits' times."""
+    return F(4 * 2**0.5) * sqrt(index.typical[3]) + SLOWNESS_NS
+
+
+@inline
+def offsets(
+    index: HitIndex, station: int, window: Window, gate: Real, start: int, stop: int
+) -> tuple[Real, Real, Mask]:
     """Of a vector of hits from one window's line, and whether each is there and in time. An unknown time always is."""
     dz = load(index.reals[Z], start, stop) - index.planes[MIDDLE, station]
     dx = load(index.reals[X], start, stop) - (window.x + window.tx * dz)
     dy = load(index.reals[Y], start, stop) - (window.y + window.ty * dz)
-    is_late = abs(load(index.reals[TIME], start, stop) - window.time) > window.time_gate
+    is_late = abs(load(index.reals[TIME], start, stop) - window.time) > gate
     return dx, dy, unless(is_late) & (indices(start) < stop)
 
 
@@ -141,7 +157,7 @@ def flight_ns(at: Point) -> Real:
 
 
 @inline
-def _placed(hits: HitColumns, start: int, stop: int) -> tuple[Point, Mask]:
+def _placed(hits: HitColumns, start: int, stop: int) -> tuple[Hit, Mask]:
     """From the target, and whether each hit is a possible one."""
     x, y, z = load(hits.x, start, stop), load(hits.y, start, stop), load(hits.z, start, stop)
     at = Point(x - hits.target.x, y - hits.target.y, z - hits.target.z)
@@ -149,7 +165,7 @@ def _placed(hits: HitColumns, start: int, stop: int) -> tuple[Point, Mask]:
     station = load(hits.station, start, stop)
     is_placed = (abs(at.x) + abs(at.y) < WIDEST_CM) & (at.z > NEAREST_CM) & (at.z < FARTHEST_CM)
     has_errors = (xx > ZERO) & (xx * yy > xy * xy) & (xx + yy < WIDEST_CM)
-    return at, is_placed & has_errors & (station >= 0) & (station < MOST_STATIONS)
+    return Hit(at, xx, yy, xy), is_placed & has_errors & (station >= 0) & (station < MOST_STATIONS)
 
 
 @inline
@@ -164,6 +180,15 @@ def _lowest(ids: Array, first: int, stop: int) -> tuple[int, int]:
             where(is_there & (0 - own < below_high), 0 - own, below_high),
         )
     return least(low), max(1 - np.int64(least(below_high)) - least(low), 0)
+
+
+@inline
+def time_origin(hits: HitColumns, first: int, stop: int) -> int:
+    """An event's times count from that of its first hit that has one, so that float32 can hold them."""
+    for row in range(first, stop):
+        if hits.var_time[row] > 0:
+            return int(hits.time[row])
+    return int(hits.time[first]) if stop > first else 0
 
 
 class Sorting(NamedTuple):
@@ -185,18 +210,28 @@ def sort_hits(
     if clusters > len(index.used):
         return Sorting(0, 0, clusters)
     index.used[: fronts + backs] = 0
-    earliest = hits.time[first] if size else 0
-    for row in range(first, stop):
-        spare.reals[TIME, row - first] = F(hits.time[row] - earliest) * F(1e-3)
+    origin, times, lags = time_origin(hits, first, stop), hits.time[first:stop], hits.lag[first:stop]
+    for row in range(size):
+        lags[row] = F(times[row] - origin) * F(1e-3)
+    sums, timed = (spread(ZERO), spread(ZERO), spread(ZERO), spread(ZERO)), 0
     kept, alone = 0, 0
     for start in range(first, stop, width()):
-        at, is_good = _placed(hits, start, stop)
+        (at, xx, yy, xy), is_good = _placed(hits, start, stop)
+        var_time = load(hits.var_time, start, stop)
+        is_usual, has_time = (
+            is_good & (xx + yy < LARGEST_TYPICAL_CM2),
+            is_good & (var_time > ZERO) & (var_time < WIDEST_CM),
+        )
+        errors = where(is_usual, xx, ZERO), where(is_usual, yy, ZERO), where(is_usual, xy, ZERO)
+        sums = weighted_sum((spread(ONE), sums), (spread(ONE), (*errors, where(has_time, var_time, ZERO))))
+        timed += count(has_time)
         front, back, own = load(hits.front, start, stop), load(hits.back, start, stop), indices(start - first)
-        time = load(spare.reals[TIME], start - first, size) - flight_ns(at)
+        time = where(has_time, load(hits.lag, start, stop) - flight_ns(at), NAN)
+        store(hits.lag, time, start, stop)
         pack(spare.reals[X], at.x, kept, is_good)
         pack(spare.reals[Y], at.y, kept, is_good)
         pack(spare.reals[Z], at.z, kept, is_good)
-        pack(spare.reals[SHARED], where(load(hits.var_time, start, stop) > ZERO, time, NAN), kept, is_good)
+        pack(spare.reals[TIME], time, kept, is_good)
         pack(spare.whole[ROW], indices(start), kept, is_good)
         pack(spare.whole[FRONT], where(front < 0, own + (fronts + backs), front - front_low), kept, is_good)
         pack(
@@ -204,6 +239,8 @@ def sort_hits(
         )
         pack(spare.whole[BIN], load(hits.station, start, stop) * MOST_BINS + _bin(at.y / at.z), kept, is_good)
         kept, alone = kept + count(is_good), alone + count(is_good & ((front < 0) | (back < 0)))
+    for which in range(4):
+        index.typical[which] = total(sums[which]) / F(max(kept if which < 3 else timed, 1))
     in_use = clusters if alone else fronts + backs
     index.used[fronts + backs : in_use] = 0
     searched = _without_overfull(spare, kept, most_in_cluster, index.used, in_use)
@@ -280,7 +317,7 @@ def _counting_sort(spare: HitIndex, size: int, index: HitIndex) -> None:
             store(index.reals[X], gather(spare.reals[X], hit), start, stop)
             store(index.reals[Y], gather(spare.reals[Y], hit), start, stop)
             store(index.reals[Z], gather(spare.reals[Z], hit), start, stop)
-            store(index.reals[TIME], gather(spare.reals[SHARED], hit), start, stop)
+            store(index.reals[TIME], gather(spare.reals[TIME], hit), start, stop)
             store(index.reals[SHARED], spread(ZERO), start, stop)
             store(index.whole[ROW], gather(spare.whole[ROW], hit), start, stop)
             store(index.whole[FRONT], gather(spare.whole[FRONT], hit), start, stop)
@@ -308,8 +345,8 @@ def _measure_stations(index: HitIndex) -> None:
 
 
 @kernel
-def drop_used(index: HitIndex) -> int:
-    """Removes the hits whose clusters both belong to tracks: the tracks' own, and the fakes among them."""
+def drop_used(index: HitIndex, most_taken: int) -> int:
+    """Removes the hits of whose clusters more belong to tracks: their own, and fakes. Returns how many are left."""
     left = 0
     for station in range(MOST_STATIONS):
         kept, stop = index.stations[FIRST, station], index.stations[STOP, station]
@@ -319,7 +356,7 @@ def drop_used(index: HitIndex) -> int:
         for start in range(first, stop, width()):
             front, back = load(index.whole[FRONT], start, stop), load(index.whole[BACK], start, stop)
             taken = gather(index.used, front) + gather(index.used, back)
-            stays = (taken < 2) & (indices(start) < stop)
+            stays = (taken <= most_taken) & (indices(start) < stop)
             pack(index.reals[X], load(index.reals[X], start, stop), kept, stays)
             pack(index.reals[Y], load(index.reals[Y], start, stop), kept, stays)
             pack(index.reals[Z], load(index.reals[Z], start, stop), kept, stays)

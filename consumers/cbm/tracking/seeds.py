@@ -14,7 +14,6 @@ from flesim.consumers.cbm.tracking.filter import Point, chord, force
 from flesim.consumers.cbm.tracking.index import (
     FIRST,
     MIDDLE,
-    ROW,
     SHARED,
     STOP,
     TIME,
@@ -26,20 +25,22 @@ from flesim.consumers.cbm.tracking.index import (
     Z,
     bins_of,
     offsets,
+    pack_window,
     point_of,
-    set_window,
+    time_gate,
     window_at,
 )
 from flesim.consumers.cbm.tracking.material import Material
+from flesim.stream.data.particles import MASS, PION
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel
 from flesim.stream.kernels.lanes import (
     HALF,
     ONE,
+    TWO,
     ZERO,
     Array,
     F,
-    Index,
     Mask,
     Real,
     clip,
@@ -57,13 +58,12 @@ from flesim.stream.kernels.lanes import (
     width,
 )
 
+PION_MASS = MASS[PION]
 SIGMAS = F(3.5)
 WIDEST = F(0.9)
 """The largest nx or ny that a window reaches to."""
 BEAM_SPOT_CM = F(0.4)
 """How far a primary track may miss the target's centre."""
-SLOWNESS_NS = F(2)
-"""What a slow particle may lose against light from one station to the next."""
 OUTER, CENTRE, INNER = range(3)
 """The rows of a table of seeds."""
 
@@ -77,13 +77,15 @@ class Search(NamedTuple):
     least_hits: Real
     mass: Real
     """For the scattering, in GeV."""
-    most_inverse_beta2: Real
+    most_scattering: Real
+    """As 1/βp, in 1/GeV. A heavy particle that scattered more would stop, so a slower track is taken for a pion."""
     shared: Real
-    """1 if a seed may have hits of which one cluster belongs to a track already."""
+    """Hits with one cluster that a track has already: 1 if seeds may have them, 0 if only their tracks, else −1."""
     most_chi2: Real
     """Of a track, per degree of freedom."""
-    starts: Real = 65535
-    """A bit for each station that starts seeds, the lowest for the last."""
+    skipped: Real
+    stride: Real
+    """Seeds start in every so many stations, from the last but so many."""
 
 
 class Tracking(NamedTuple):
@@ -98,17 +100,15 @@ class Tracking(NamedTuple):
     bins: Array
     """Scratch: their first and last bins."""
     most_seeds: int
+    strongest: Real
+    """κ times the field at its strongest, in GeV/c per cm."""
 
 
 @inline
 def inverse_beta2(search: Search, qp: Real) -> Real:
-    return minimum(ONE + search.mass * search.mass * qp * qp, search.most_inverse_beta2)
-
-
-@inline
-def time_gate(hits: HitColumns, row: Index) -> Real:
-    """For the difference of that hit's time and another's."""
-    return F(4 * 2**0.5) * sqrt(gather(hits.var_time, row)) + SLOWNESS_NS
+    qp2 = qp * qp
+    heavy = minimum(search.most_scattering * search.most_scattering / qp2, ONE + search.mass * search.mass * qp2)
+    return maximum(heavy, ONE + F(PION_MASS**2) * qp2)
 
 
 @inline
@@ -145,41 +145,38 @@ def _window(
     fx, fy = _bending(field, p, q, Point(q.x + t.tx * dz, q.y + t.ty * dz, spread(z)), nx, ny)
     nx, ny, reach_x, reach_y = nx + qp * fx, ny + qp * fy, qp_range * abs(fx) + slack[0], qp_range * abs(fy) + slack[1]
     low, high = slopes(clip(nx - reach_x, -WIDEST, WIDEST), ny), slopes(clip(nx + reach_x, -WIDEST, WIDEST), ny)
-    steep, flat = maximum(low.secant, high.secant), where(abs(nx) < reach_x, t.secant, minimum(low.secant, high.secant))
-    flat = where(abs(nx) < reach_x, ONE + HALF * ny * ny, flat)
+    steep = maximum(low.secant, high.secant)
+    flat = where(abs(nx) < reach_x, ONE + HALF * ny * ny, minimum(low.secant, high.secant))
     tx, ty = HALF * (low.tx + high.tx), HALF * (steep + flat) * ny
     half_x, half_y = HALF * (high.tx - low.tx), HALF * (steep - flat) * abs(ny) + reach_y * steep * (ONE + ty * ty)
     return q.x + tx * dz, q.y + ty * dz, tx, ty, (half_x + abs(tx * ty) * reach_y) * abs(dz), half_y * abs(dz)
 
 
 @inline
-def _set_window(
-    of: Tracking, station: int, place: tuple[Real, ...], time: Real, gate: Real, start: int, stop: int
-) -> None:
+def _add_windows(of: Tracking, station: int, place: tuple[Real, ...], time: Real, at: int, chosen: Mask) -> None:
     x, y, tx, ty, half_x, half_y = place
-    window = Window(x, y, tx, ty, time, gate)
+    window = Window(x, y, tx, ty, time)
     low, high = bins_of(of.index, station, window, half_y)
-    set_window(of.windows, window, start, stop)
-    store(of.windows[6], half_x, start, stop)
-    store(of.windows[7], half_y, start, stop)
-    store(of.bins[0], low, start, stop)
-    store(of.bins[1], high, start, stop)
+    pack_window(of.windows, window, at, chosen)
+    pack(of.windows[5], half_x, at, chosen)
+    pack(of.windows[6], half_y, at, chosen)
+    pack(of.bins[0], low, at, chosen)
+    pack(of.bins[1], high, at, chosen)
 
 
 @kernel
 def _hits_in_windows(of: Tracking, station: int, windows: int, shared: Real, owner: Array, found: Array) -> int:
     """Lists each window with each of its hits. Returns how many, or −1 if there is no room."""
-    index, starts, filled = of.index, of.index.starts[station], 0
+    index, starts, gate, filled = of.index, of.index.starts[station], time_gate(of.index), 0
     for own in range(windows):
-        window, half_x, half_y = window_at(of.windows, own), of.windows[6, own], of.windows[7, own]
+        window, half_x, half_y = window_at(of.windows, own), of.windows[5, own], of.windows[6, own]
         start, stop = starts[np.uint32(of.bins[0, own])], starts[np.uint32(of.bins[1, own] + 1)]
         if filled + stop - start > of.most_seeds:
             return -1
         while True:
-            dx, dy, is_there = offsets(index, station, window, start, stop)
-            inside = (
-                is_there & (abs(dx) < half_x) & (abs(dy) < half_y) & (load(index.reals[SHARED], start, stop) <= shared)
-            )
+            dx, dy, is_there = offsets(index, station, window, gate, start, stop)
+            is_free = load(index.reals[SHARED], start, stop) <= shared
+            inside = is_there & is_free & (abs(dx) < half_x) & (abs(dy) < half_y)
             pack(found, indices(start), filled, inside)
             store(owner, spread(own), filled, filled + width())
             filled, start = filled + count(inside), start + width()
@@ -189,8 +186,57 @@ def _hits_in_windows(of: Tracking, station: int, windows: int, shared: Real, own
 
 
 @inline
-def _errors(hits: HitColumns, row: Index) -> tuple[Real, Real]:
-    return sqrt(gather(hits.var_x, row)), sqrt(gather(hits.var_y, row))
+def _aim(of: Tracking, search: Search, qp: Real, ny: Real, z: Real) -> Real:
+    """How far a track's direction at z may be from that of a helix through the target's centre."""
+    bend = qp * z * of.strongest
+    return BEAM_SPOT_CM / z + search.swerve + SIGMAS * _angle(of, search, qp) + abs(ny) * bend * bend * F(1 / 24)
+
+
+@inline
+def _pairs(of: Tracking, search: Search, outer: int, centre: int, singles: Array, owner: Array, found: Array) -> int:
+    """Each hit of the outer station, with those of the next that a track from the target could have made."""
+    index, size, z = of.index, 0, of.index.planes[MIDDLE, centre]
+    stop, shared = index.stations[STOP, outer], maximum(search.shared, ZERO)
+    for start in range(index.stations[FIRST, outer], stop, width()):
+        a = Point(
+            load(index.reals[X], start, stop), load(index.reals[Y], start, stop), load(index.reals[Z], start, stop)
+        )
+        aim, per_step = _aim(of, search, spread(search.most_qp), chord(_target(), a)[1], a.z), SIGMAS / (a.z - z)
+        slack = aim + sqrt(TWO * index.typical[0]) * per_step, aim + sqrt(TWO * index.typical[1]) * per_step
+        is_free = (load(index.reals[SHARED], start, stop) <= shared) & (indices(start) < stop)
+        place = _window(of.field, _target(), a, z, ZERO, search.most_qp, slack)
+        _add_windows(of, centre, place, load(index.reals[TIME], start, stop), size, is_free)
+        pack(singles, indices(start), size, is_free)
+        size += count(is_free)
+    return _hits_in_windows(of, centre, size, shared, owner, found)
+
+
+@inline
+def _target() -> Point:
+    return Point(spread(ZERO), spread(ZERO), spread(ZERO))
+
+
+@inline
+def _aim_pairs(of: Tracking, search: Search, inner: int, singles: Array, outer: Array, centre: Array, size: int) -> int:
+    """Keeps the pairs that point to the target well enough, each with its window in the inner station."""
+    index, kept, z = of.index, 0, of.index.planes[MIDDLE, inner]
+    for start in range(0, size, width()):
+        hit, next_hit = gather(singles, load(outer, start, size)), load(centre, start, size)
+        a, b = point_of(index, hit), point_of(index, next_hit)
+        qp, kink, per_kink = _qp_through(of.field, _target(), b, a)
+        per_step2 = ONE / ((a.z - b.z) * (a.z - b.z))
+        aim = _aim(of, search, minimum(abs(qp) + search.swerve * per_kink, search.most_qp), b.y / b.z, a.z)
+        points = (indices(start) < size) & (abs(kink) < aim + SIGMAS * sqrt(TWO * index.typical[1] * per_step2))
+        qp_range = F(0.08) * abs(qp) + per_kink * aim
+        angle = F(1.2) * _angle(of, search, minimum(abs(qp) + qp_range, search.most_qp))
+        slack_x = SIGMAS * sqrt(angle * angle + F(6) * index.typical[0] * per_step2)
+        slack_y = SIGMAS * sqrt(angle * angle + F(6) * index.typical[1] * per_step2)
+        place = _window(of.field, a, b, z, qp, qp_range, (slack_x, slack_y))
+        _add_windows(of, inner, place, gather(index.reals[TIME], next_hit), kept, points)
+        pack(outer, hit, kept, points)
+        pack(centre, next_hit, kept, points)
+        kept += count(points)
+    return kept
 
 
 @kernel
@@ -198,59 +244,21 @@ def find_seeds(
     of: Tracking, search: Search, stations: tuple[int, int, int], scratch: Array, seeds: Array, qps: Array
 ) -> int:
     """Fills in their hits, in the OUTER, CENTRE and INNER of `stations`, and their q/p. −1 if there are too many."""
-    index, target = of.index, Point(spread(ZERO), spread(ZERO), spread(ZERO))
-    first, stop = index.stations[FIRST, stations[OUTER]], index.stations[STOP, stations[OUTER]]
-    outer, owner, centre, inner = scratch[0], scratch[1], scratch[2], scratch[3]
-    singles = 0
-    for start in range(first, stop, width()):
-        is_free = (load(index.reals[SHARED], start, stop) <= search.shared) & (indices(start) < stop)
-        pack(outer, indices(start), singles, is_free)
-        singles += count(is_free)
-    for start in range(0, singles, width()):
-        hit = where(indices(start) < singles, load(outer, start, singles), first)
-        a, row, z = point_of(index, hit), gather(index.whole[ROW], hit), index.planes[MIDDLE, stations[CENTRE]]
-        sigma_x, sigma_y = _errors(of.hits, row)
-        nx, ny = chord(target, a)
-        aim = BEAM_SPOT_CM / a.z + search.swerve + SIGMAS * _angle(of, search, search.most_qp)
-        per_step = SIGMAS * F(2**0.5) / (a.z - z)
-        arc = abs(ny) * F(3e-7) * (search.most_qp * a.z) * (search.most_qp * a.z)
-        slack = aim + sigma_x * per_step, aim + sigma_y * per_step + arc
-        place = _window(of.field, target, a, z, ZERO, search.most_qp, slack)
-        _set_window(
-            of, stations[CENTRE], place, gather(index.reals[TIME], hit), time_gate(of.hits, row), start, singles
-        )
-    pairs = _hits_in_windows(of, stations[CENTRE], singles, search.shared, owner, centre)
+    index, singles, outer, centre, inner = of.index, scratch[0], scratch[1], scratch[2], scratch[3]
+    pairs = _pairs(of, search, stations[OUTER], stations[CENTRE], singles, outer, centre)
     if pairs <= 0:
         return pairs
-    for start in range(0, pairs, width()):
-        is_there = indices(start) < pairs
-        hit, next_hit = gather(outer, load(owner, start, pairs)), where(is_there, load(centre, start, pairs), first)
-        a, b, row = point_of(index, hit), point_of(index, next_hit), gather(index.whole[ROW], next_hit)
-        qp, qp_range, z = spread(ZERO), spread(search.most_qp), index.planes[MIDDLE, stations[INNER]]
-        sigma_x, sigma_y = _errors(of.hits, row)
-        if search.swerve == 0:
-            qp, _, per_kink = _qp_through(of.field, target, b, a)
-            qp_range = F(0.08) * abs(qp) + per_kink * (BEAM_SPOT_CM / b.z + SIGMAS * _angle(of, search, qp))
-        angle = F(1.2) * _angle(of, search, minimum(abs(qp) + qp_range, search.most_qp))
-        per_step = F(6**0.5) / (a.z - b.z)
-        slack_x = SIGMAS * sqrt(angle * angle + (sigma_x * per_step) * (sigma_x * per_step))
-        slack_y = SIGMAS * sqrt(angle * angle + (sigma_y * per_step) * (sigma_y * per_step))
-        place = _window(of.field, a, b, z, qp, qp_range, (slack_x, slack_y))
-        time = HALF * (gather(index.reals[TIME], hit) + gather(index.reals[TIME], next_hit))
-        _set_window(of, stations[INNER], place, time, time_gate(of.hits, row), start, pairs)
-        store(owner, hit, start, pairs)
-    pair_of = outer
-    triplets = _hits_in_windows(of, stations[INNER], pairs, search.shared, pair_of, inner)
-    kept = 0
+    pairs, pair_of = _aim_pairs(of, search, stations[INNER], singles, outer, centre, pairs), singles
+    triplets, kept = _hits_in_windows(of, stations[INNER], pairs, maximum(search.shared, ZERO), pair_of, inner), 0
     for start in range(0, triplets, width()):
-        is_there = indices(start) < triplets
-        pair, last = load(pair_of, start, triplets), where(is_there, load(inner, start, triplets), first)
-        hit, next_hit = gather(owner, pair), gather(centre, pair)
+        pair, last = load(pair_of, start, triplets), load(inner, start, triplets)
+        hit, next_hit = gather(outer, pair), gather(centre, pair)
         a, b, c = point_of(index, hit), point_of(index, next_hit), point_of(index, last)
         qp, kink, _ = _qp_through(of.field, a, b, c)
         angle, step = F(1.3) * _angle(of, search, qp), HALF * (a.z - c.z)
-        variance = angle * angle + F(6) * gather(of.hits.var_y, gather(index.whole[ROW], next_hit)) / (step * step)
-        fits = is_there & (kink * kink < SIGMAS * SIGMAS * variance) & (abs(qp) < F(1.2) * search.most_qp)
+        variance = angle * angle + F(6) * index.typical[1] / (step * step)
+        fits = (indices(start) < triplets) & (kink * kink < SIGMAS * SIGMAS * variance)
+        fits &= abs(qp) < F(1.2) * search.most_qp
         pack(seeds[OUTER], hit, kept, fits)
         pack(seeds[CENTRE], next_hit, kept, fits)
         pack(seeds[INNER], last, kept, fits)
