@@ -159,7 +159,7 @@ def test_a_threshold_without_a_model_is_refused(tmp_path, tracks_file):
 
 
 def test_a_new_channel_is_one_row(tracks, monkeypatch):
-    monkeypatch.setitem(CHANNELS, "narrow", replace(CHANNELS["kshort"], name="narrow", window=(0.48, 0.52)))
+    monkeypatch.setitem(CHANNELS, "narrow", replace(CHANNELS["kshort"], name="narrow", window=(0.48, 0.52), model=None))
     wide, narrow = (flesim.find_candidates(tracks, name)["mass"].to_numpy() for name in ("kshort", "narrow"))
     inside = set(wide[(wide > 0.48) & (wide < 0.52)])
     assert set(narrow) <= inside and len(narrow) > 0.99 * len(inside)  # the pair search only estimates a mass

@@ -13,7 +13,7 @@ from flesim.experiments.gluex.report import TITLES, in_percent, selection, selec
 from flesim.stream.data.gluex import KINDS, SELECTION, SPECIES
 from flesim.stream.errors import BadInput, FlesimError
 from flesim.stream.io.files import claim_folder, file_hash
-from flesim.studies.pid import report as chapters
+from flesim.studies.pid import report as pid_report
 from flesim.studies.pid.dataset import SPLITS, check_apart, read_notes, read_split, simulate_splits, split_path
 from flesim.studies.pid.evaluation import Evaluation, evaluate, targets
 from flesim.studies.pid.explanation import explain_models, summarise
@@ -138,20 +138,20 @@ def run_study(
     evaluation = evaluate(read_split(data, "test"), models)
     explanations = explain_models(data, models, out / "shap", rows=shap_rows, background=BACKGROUND_ROWS, seed=seed)
 
-    selection = np.sum([read_notes(data, name)["selection"] for name in events], axis=0)
+    fates = np.sum([read_notes(data, name)["selection"] for name in events], axis=0)
     checked = targets(evaluation.scores, evaluation.bands())
     results = evaluation.results() | {
         "plan": plan,
         "selection": {
             species.name: dict(zip(SELECTION, counts, strict=True))
-            for species, counts in zip(SPECIES, selection.tolist(), strict=True)
+            for species, counts in zip(SPECIES, fates.tolist(), strict=True)
         },
         "shap": summarise(explanations),
         "targets": list(map(_as_result, checked)),
     }
-    opening, *rest = chapters.of_evaluation(evaluation)
+    opening, *rest = pid_report.of_evaluation(evaluation)
     method = _method(events, budget, shap_rows)
-    sections = [opening, _targets(checked), *rest, selection(selection), chapters.shap(explanations), method]
+    sections = [opening, _targets(checked), *rest, selection(fates), pid_report.shap(explanations), method]
     report = write_report(out, TITLE, sections, subtitle=command, results=results)
     print_accuracies(evaluation, report)
     return results

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from flesim.consumers.inference.model import load_model, save_model
+from flesim.models import model_path
 from flesim.stream.errors import BadInput
 from flesim.stream.kernels.compile import cache_root
 from flesim.training.recipes import BdtRecipe, MlpRecipe
@@ -71,7 +72,7 @@ def test_a_saved_model_loads_the_same_and_is_never_replaced(model, tmp_path):
 def test_a_wrong_card_is_refused(model, tmp_path, change, message):
     save_model(model, tmp_path / "good.zip")
     with zipfile.ZipFile(tmp_path / "good.zip") as good, zipfile.ZipFile(tmp_path / "bad.zip", "w") as bad:
-        card, payload = good.namelist()
+        card, payload, *_ = good.namelist()
         bad.writestr(card, json.dumps(json.loads(good.read(card)) | change))
         bad.writestr(payload, good.read(payload))
     with pytest.raises(BadInput, match=message):
@@ -117,7 +118,7 @@ def test_inference_imports_no_training_library(tmp_path):
         save_model(train(recipe, blobs(200), blobs(50), seed=1).model, tmp_path / kind)
     script = (
         "import sys; sys.modules.update(dict.fromkeys(['torch', 'xgboost', 'onnx', 'optuna', 'shap']))\n"
-        "from consumers.inference.model import load_model\n"
+        "from flesim.consumers.inference.model import load_model\n"
         "for path in sys.argv[1:]: load_model(path).warm_up()"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "mlp", tmp_path / "bdt"], check=True)
@@ -128,7 +129,7 @@ def test_onnx_runtime_starts_no_telemetry(tmp_path):
     save_model(train(RECIPES["mlp"], blobs(200), blobs(50), seed=1).model, tmp_path / "mlp")
     (home := tmp_path / "home").mkdir()
     script = (
-        "import os, sys; from consumers.inference.model import load_model\n"
+        "import os, sys; from flesim.consumers.inference.model import load_model\n"
         "load_model(sys.argv[1]).warm_up(); assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
     )
     environment = {"HOME": str(home), "FLESIM_CACHE_DIR": str(cache_root())}
@@ -139,10 +140,53 @@ def test_onnx_runtime_starts_no_telemetry(tmp_path):
 def test_a_card_of_version_1_opens_and_claims_neither_cuts_nor_blindness(model, tmp_path):
     save_model(model, tmp_path / "new.zip")
     with zipfile.ZipFile(tmp_path / "new.zip") as new, zipfile.ZipFile(tmp_path / "old.zip", "w") as old:
-        card, payload = new.namelist()
+        card, payload, *_ = new.namelist()
         fields = {key: value for key, value in json.loads(new.read(card)).items() if key not in ("cuts", "sees_mass")}
         old.writestr(card, json.dumps(fields | {"format_version": 1}))
         old.writestr(payload, new.read(payload))
     opened = load_model(tmp_path / "old.zip")
     assert (opened.card, opened.payload) == (model.card, model.payload)
     assert (opened.card.cuts, opened.card.sees_mass) == (None, None)
+
+
+def repacked(path, out, change):
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(out, "w") as archive:
+        for name, content in change({name: source.read(name) for name in source.namelist()}).items():
+            archive.writestr(name, content)
+    return out
+
+
+@pytest.mark.parametrize("name", ["default", "paper", "gluex_neutral_mlp"])
+def test_stored_layers_score_as_those_of_the_graph_and_yield_to_another_graph(name, tmp_path):
+    def with_other_layers(members):
+        return members | {"layers.json": zipfile.ZipFile(model_path("cbm_pid")).read("layers.json")}
+
+    stored = load_model(model_path(name))
+    columns = dict(zip(stored.features, np.random.default_rng(1).lognormal(size=(99, 200)), strict=False))
+    for place, change in enumerate([lambda members: dict(list(members.items())[:2]), with_other_layers]):
+        model = load_model(repacked(model_path(name), tmp_path / f"{place}.zip", change))
+        assert model.layers and model.predict(columns).tobytes() == stored.predict(columns).tobytes()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layers: layers["inputs"]["feature"].__setitem__(0, 500),
+        lambda layers: layers["inputs"]["mean"].pop(),
+        lambda layers: layers["weights"][1].pop(),
+        lambda layers: layers["biases"].pop(),
+        lambda layers: layers.pop("slope"),
+    ],
+)
+def test_stored_layers_that_do_not_fit_never_reach_the_kernel(change, tmp_path):
+    def changed(members):
+        change(layers := json.loads(members["layers.json"]))
+        return members | {"layers.json": json.dumps(layers)}
+
+    with pytest.raises(BadInput, match="damaged"):
+        load_model(repacked(model_path("default"), tmp_path / "bad.zip", changed))
+
+
+def test_a_shipped_model_loads_without_the_onnx_library():
+    script = "import sys; from flesim.experiments.cbm.models import load_models; load_models({'lambda': 'default'})"
+    subprocess.run([sys.executable, "-c", f"{script}; assert 'onnx' not in sys.modules"], check=True)

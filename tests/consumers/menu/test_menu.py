@@ -73,7 +73,7 @@ def test_bytes_and_overlaps_count_what_two_lines_share_once():
     assert (lines["one"]["bytes"], lines["two"]["bytes"]) == (2 * RECORD_BYTES + 300, RECORD_BYTES + 1200)
     assert [(lines[name]["kept"], lines[name]["exclusive"]) for name in menu.names] == [(2, 1), (1, 0), (0, 0)]
     assert lines["one"]["overlap"] == {"two": 1, "oversized": 0}
-    assert lines["one"]["inclusive_hz"] == pytest.approx({"value": 1.0, "error": 0.5**0.5})
+    assert lines["one"]["inclusive_hz"] == pytest.approx((1.0, 0.5**0.5))
     assert {name: counts.shape for name, counts in counted.counts.items()} == {
         tally.name: tally.shape for tally in line_tallies(menu, Weighting())
     }

@@ -50,7 +50,9 @@ def folder(runs, tmp_path):
 def finished(folder):
     with opened(folder) as store:
         store.finish()
-    (folder / layout.SUMMARY).write_text(json.dumps(concluded(folder, {})))
+    (folder / layout.SUMMARY).write_text(
+        json.dumps(dict(zip(("checksums", "store"), concluded(folder, {}), strict=True)))
+    )
     return folder
 
 

@@ -24,7 +24,8 @@ def run_counting_threads(settings, out):
         while launch.poll():
             for child in launch.children[1:]:
                 with suppress(psutil.NoSuchProcess):
-                    threads[child.role] = max(threads[child.role], psutil.Process(child.process.pid).num_threads())
+                    role = child.process.role
+                    threads[role] = max(threads[role], psutil.Process(child.process.pid).num_threads())
             time.sleep(0.02)
     return launch.folder, threads
 

@@ -11,7 +11,7 @@ from flesim.stream.io.files import new_file
 WRITER = """
 import signal, sys
 from pathlib import Path
-from stream.data.tables.output import new_file
+from flesim.stream.io.files import new_file
 
 {before}
 with new_file(Path(sys.argv[1], "a.csv")), new_file(Path(sys.argv[1], "b.csv")):

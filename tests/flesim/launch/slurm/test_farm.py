@@ -79,7 +79,7 @@ def test_tasks_replace_a_selector_and_a_worker_that_are_killed_or_frozen(tmp_pat
     with playing(tmp_path, "events=6000", "load.rate=2kHz", "delivery.silence=1s") as (run, tasks):
         for task in (tasks[0], tasks[2]):
             task.children()[0].send_signal(fault)
-        assert [b"is restarted" in task.communicate(timeout=120)[0] for task in tasks] == [True, False, True]
+        assert [b"is started again" in task.communicate(timeout=120)[0] for task in tasks] == [True, False, True]
     assert [task.returncode for task in tasks] == [0, 0, 0]
     assert (run.summary()["status"], run.summary()["collisions"]["processed"]) == ("complete", 6000)
 
