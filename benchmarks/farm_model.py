@@ -9,12 +9,15 @@ and the worker answers each at once with a real outcome that it made beforehand.
 
 import argparse
 import math
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 from pydantic import TypeAdapter
 
+from flesim.bench.harness import (
+    print_table,
+    temporary_workload,
+)
 from flesim.config import changed, load_settings
 from flesim.experiments.cbm import Cbm
 from flesim.experiments.cbm.settings import CbmSettings
@@ -58,29 +61,25 @@ def measure(preset: str, mode: str, seconds: float, scratch: Path) -> tuple[Load
     )
 
 
-def costs(trial: LoadTrial, flooded: LoadTrial) -> list[str]:
+def costs(trial: LoadTrial, saturated: LoadTrial) -> list[str]:
     cpu_s, size = trial.per_collision("cpu_s"), trial.per_collision("bytes")
-    seconds = [cpu_s["work"], cpu_s["produce"], flooded.per_collision("cpu_s")["select"]]
+    seconds = [cpu_s["work"], cpu_s["produce"], saturated.per_collision("cpu_s")["select"]]
     sizes = [si(size[kind], "B") for kind in ("wire", "stored")]
-    return [*(si(each, "s") for each in seconds), *sizes, si(flooded.processed_hz, "Hz")]
+    return [*(si(each, "s") for each in seconds), *sizes, si(saturated.processed_hz, "Hz")]
 
 
-def farm(trial: LoadTrial, flooded: LoadTrial, disk: float, link: float) -> list[str]:
+def farm(trial: LoadTrial, saturated: LoadTrial, disk: float, link: float) -> list[str]:
     cpu_s, stored = trial.per_collision("cpu_s"), trial.per_collision("bytes")["stored"]
     ceilings_hz = {
-        "selector": max(1 / flooded.per_collision("cpu_s")["select"], flooded.processed_hz),
+        "selector": max(1 / saturated.per_collision("cpu_s")["select"], saturated.processed_hz),
         # A byte is written twice: to the log, and then as Parquet.
         "disk": disk / (2 * stored) if stored else math.inf,
         "link": link / stored if stored else math.inf,
     }
     first = min(ceilings_hz, key=ceilings_hz.__getitem__)
     partitions = math.ceil(BEAM_HZ / (LOAD * ceilings_hz[first]))
-    staff = [math.ceil(BEAM_HZ / partitions * cpu_s[role] / LOAD) for role in ("work", "produce")]
-    return [*(si(ceiling, "Hz") for ceiling in ceilings_hz.values()), first, *map(str, [partitions, *staff])]
-
-
-def table(columns: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows]) + "\n"
+    processes = [math.ceil(BEAM_HZ / partitions * cpu_s[role] / LOAD) for role in ("work", "produce")]
+    return [*(si(ceiling, "Hz") for ceiling in ceilings_hz.values()), first, *map(str, [partitions, *processes])]
 
 
 def main() -> None:
@@ -90,9 +89,10 @@ def main() -> None:
     parser.add_argument("--disk", type=bandwidth, default="1GB/s", help="a partition's share of the file system")
     parser.add_argument("--link", type=bandwidth, default="12.5GB/s", help="into the selector's node")
     given = parser.parse_args()
-    # Beside the working folder, since the temporary one may be memory and not disk
-    with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=".") as scratch:
-        trials = {f"`{preset}`, {mode}": measure(preset, mode, given.seconds, Path(scratch)) for preset, mode in CASES}
+    with temporary_workload() as workload:
+        trials = {
+            f"`{preset}`, {mode}": measure(preset, mode, given.seconds, workload.scratch) for preset, mode in CASES
+        }
     measured = [
         "Per collision",
         "Worker CPU",
@@ -102,10 +102,10 @@ def main() -> None:
         "Stored",
         "Selector reached",
     ]
-    print(table(measured, [[case, *costs(*pair)] for case, pair in trials.items()]))
+    print_table(measured, [[case, *costs(*pair)] for case, pair in trials.items()])
     workers = "Workers each, without tracking"
     modelled = ["Ceiling", "Selector", "Disk", "Link", "First", "Partitions", workers, "Producers each"]
-    print(table(modelled, [[case, *farm(*pair, given.disk, given.link)] for case, pair in trials.items()]))
+    print_table(modelled, [[case, *farm(*pair, given.disk, given.link)] for case, pair in trials.items()])
 
 
 if __name__ == "__main__":

@@ -22,12 +22,17 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from flesim.analysis.targets import Figure, at_least, at_most
+from flesim.bench.harness import (
+    print_and_require,
+)
 from flesim.config import changed, load_settings
 from flesim.consumers.store.reading import iter_kept, kept_tables
 from flesim.experiments import experiment_for
@@ -74,7 +79,7 @@ class Hosts:
             chain = f"chain in {{ type filter hook input priority 0; ip saddr {self.address[peer]} drop; }}"
             self._do(role, f"nft table ip cut {{ {chain}; }}")
 
-    def mend(self, one: str, other: str) -> None:
+    def reconnect(self, one: str, other: str) -> None:
         for role in (one, other):
             self._do(role, "nft delete table ip cut")
 
@@ -94,7 +99,7 @@ class Stream:
         self._log = resources.enter_context(path.with_suffix(".log").open("ab"))
         resources.callback(self.kill_all)
 
-    def revive(self) -> None:
+    def restart_ended(self) -> None:
         for role, index in self.places:
             process = self.processes.get((role, index))
             if process is not None and not process.has_ended():
@@ -117,7 +122,7 @@ class Stream:
         """None if the stream has run out."""
         began, offered = time.time(), None
         while (waited_s := time.time() - began) < GIVE_UP_S:
-            self.revive()
+            self.restart_ended()
             status = self.folder.status()
             if status and status["slices"]["offered"] == self._slices:
                 return None
@@ -140,33 +145,33 @@ class Stream:
         return RoleProcess([role, *arguments], environment, self._settings.delivery.model_dump(), prefix, **output)
 
 
-def faults(count: int, links: bool, dice: random.Random) -> list[tuple[str, ...]]:
+def faults(count: int, links: bool, rng: random.Random) -> list[tuple[str, ...]]:
     """Every kind on every target, in random order, as often as it takes."""
     kinds: list[tuple[str, ...]] = list(itertools.product(("kill", "restart", "pause", "freeze"), ROLES))
     kinds += [("cut", *pair) for pair in itertools.combinations(ROLES, 2) if links]
-    rounds = (dice.sample(kinds, len(kinds)) for _ in range(math.ceil(count / len(kinds))))
+    rounds = (rng.sample(kinds, len(kinds)) for _ in range(math.ceil(count / len(kinds))))
     series = list(itertools.chain(*rounds))[: count - 1]
     series.insert(3 * count // 4, ("lose", "produce"))
     return series
 
 
-def strike(fault: tuple[str, ...], stream: Stream, hosts: Hosts | None, silence_s: float, dice: random.Random) -> None:
+def inject(fault: tuple[str, ...], stream: Stream, hosts: Hosts | None, silence_s: float, rng: random.Random) -> None:
     kind, role, *other = fault
-    place = dice.choice([name for name in stream.places if name[0] == role])
-    victim, lasts_s = stream.processes[place], dice.uniform(0.1, 1.7) * silence_s
+    place = rng.choice([name for name in stream.places if name[0] == role])
+    process, lasts_s = stream.processes[place], rng.uniform(0.1, 1.7) * silence_s
     if kind == "cut" and hosts is not None:
         hosts.cut(role, *other)
         time.sleep(lasts_s)
-        hosts.mend(role, *other)
+        hosts.reconnect(role, *other)
     elif kind == "pause":
-        victim.send_signal(signal.SIGSTOP)
+        process.send_signal(signal.SIGSTOP)
         time.sleep(lasts_s)
-        victim.send_signal(signal.SIGCONT)
+        process.send_signal(signal.SIGCONT)
     elif kind == "lose":
         stream.lose(place)
     else:
-        victim.send_signal({"kill": signal.SIGKILL, "restart": signal.SIGTERM, "freeze": signal.SIGSTOP}[kind])
-        await_end(victim)
+        process.send_signal({"kill": signal.SIGKILL, "restart": signal.SIGTERM, "freeze": signal.SIGSTOP}[kind])
+        await_end(process)
 
 
 def await_end(process: RoleProcess) -> None:
@@ -220,7 +225,7 @@ def decided(folder: RunFolder) -> dict[str, object]:
     }
 
 
-def main() -> int:
+def main() -> Iterator[Figure]:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("config", nargs="?", help="by default minbias, in short slices at 100 Hz")
     parser.add_argument("--faults", type=int, default=200)
@@ -230,7 +235,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path)
     asked = parser.parse_args()
 
-    out, dice = claim_folder(asked.out, "faults").resolve(), random.Random(asked.seed)
+    out, rng = claim_folder(asked.out, "faults").resolve(), random.Random(asked.seed)
     settings = load_settings(asked.config, [] if asked.config else LIGHT_LOAD, {"report": False, "seed": asked.seed})
     events = round(settings.load.rate_hz * asked.seconds_per_fault * (asked.faults + 5))
     settings = settings.model_copy(update={"events": events, "workers": 2, "producers": 2})
@@ -242,9 +247,9 @@ def main() -> int:
         hosts = None if asked.no_links else Hosts(resources)
         stream = Stream(out / "disturbed", settings, hosts, resources)
         stream.await_flow()
-        series = faults(asked.faults, hosts is not None, dice)
+        series = faults(asked.faults, hosts is not None, rng)
         for number, fault in enumerate(series, 1):
-            strike(fault, stream, hosts, settings.delivery.silence, dice)
+            inject(fault, stream, hosts, settings.delivery.silence, rng)
             if (seconds := stream.await_flow()) is None:
                 print("The stream ran out before the faults did: raise --seconds-per-fault.")
                 break
@@ -255,7 +260,6 @@ def main() -> int:
 
     expected, found, summary = decided(undisturbed), decided(disturbed), disturbed.summary()
     lost = without_producers(settings, out / "without-producers")
-    balances = lost["scheduled"] == lost["offered"] == sum(lost[fate] for fate in FATES)
     results = {
         "faults": Counter(" ".join(fault) for fault in series[: len(resumed_s)]),
         "differences": [key for key in expected if expected[key] != found[key]],
@@ -267,10 +271,13 @@ def main() -> int:
     }
     (out / "results.json").write_text(json.dumps(results, indent=1))
     print(json.dumps(results, indent=1))
-    failed = results["differences"] or results["later_than_limit"] or len(resumed_s) < asked.faults or not balances
-    return 1 if failed else 0
+    unaccounted = abs(lost["scheduled"] - lost["offered"]) + abs(lost["offered"] - sum(lost[fate] for fate in FATES))
+    yield Figure("faults injected", len(resumed_s), at_least(asked.faults))
+    yield Figure("differences from the undisturbed run", len(results["differences"]), at_most(0))
+    yield Figure("the longest wait for flow", max(resumed_s), at_most(LIMIT_S), unit="s")
+    yield Figure("collisions not accounted for without producers", unaccounted, at_most(0))
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the roles and the namespaces go too
-    sys.exit(main())
+    print_and_require(main())

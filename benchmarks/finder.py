@@ -8,24 +8,26 @@ Exits with 1 if flesim takes more than 1.6 times as long with the relaxed cuts.
 
 import runpy
 import sys
+from collections.abc import Iterator
 from functools import partial
 
 import flesim
-from flesim.bench.harness import seconds
+from flesim.analysis.targets import UNBOUNDED, Figure, at_most
+from flesim.bench.harness import (
+    print_and_require,
+    seconds,
+)
 
-MOST = 1.6
 
-
-def main(yardstick: str, path: str, tesla: float) -> bool:
-    prepare, tracks, ratios = runpy.run_path(yardstick)["prepare"], flesim.read_tracks(path), {}
-    for cuts in ("standard", "relaxed"):
+def main(yardstick: str, path: str, tesla: float) -> Iterator[Figure]:
+    prepare, tracks = runpy.run_path(yardstick)["prepare"], flesim.read_tracks(path)
+    for cuts, bounds in (("standard", UNBOUNDED), ("relaxed", at_most(1.6))):
         events, search = prepare(path, tesla, cuts)
         theirs = seconds(search, 21) / events * 1e6
         ours = seconds(partial(flesim.find_lambdas, tracks, cuts=cuts, field_tesla=tesla), 21) / events * 1e6
-        ratios[cuts] = ours / theirs
-        print(f"{cuts} cuts: {ours:.1f} µs an event, the yardstick {theirs:.1f}: {ratios[cuts]:.2f} times its time")
-    return ratios["relaxed"] <= MOST
+        times = f"{ours:.1f} µs an event, the yardstick {theirs:.1f}"
+        yield Figure(f"time over the yardstick's, {cuts} cuts", ours / theirs, bounds, unit="×", beside=times)
 
 
 if __name__ == "__main__":
-    sys.exit(not main(sys.argv[1], sys.argv[2], float(sys.argv[3])))
+    print_and_require(main(sys.argv[1], sys.argv[2], float(sys.argv[3])))

@@ -2,19 +2,26 @@
 
 python benchmarks/menu.py beam      reduction, each line's rates, and the Λ yield from the prescale weights
 python benchmarks/menu.py rare      Ξ and Ω peaks and pulls, and the rare lines' efficiencies and curves
-python benchmarks/menu.py cost      a worker's CPU time, over that for the Λ line alone
+python benchmarks/menu.py cost      a worker's CPU time, over that for the Λ line alone, as in `flesim bench worker`
 """
 
 import argparse
-import sys
-import tempfile
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from statistics import median
 
 import numpy as np
-from beam_rate import shown, summary_of
 
+from flesim.analysis.targets import Figure, at_least, at_most, between
 from flesim.analysis.values import Measured
+from flesim.bench.harness import (
+    Workload,
+    cell,
+    print_and_require,
+    print_table,
+    temporary_workload,
+)
+from flesim.bench.kernels import SIZES, menu_cost
 from flesim.config import load_settings
 from flesim.consumers.store.reading import read_kept
 from flesim.experiments.cbm.sample import collect
@@ -30,42 +37,37 @@ EMBEDDING = "simulation.embedding={omega=0.25, antilambda=0.12, antixi=0.015, an
 REDUCTIONS = (300, 500, 1000, 2000, 5000, 10_000, 20_000)
 
 
-def beam(collisions: int, scratch: Path) -> bool:
-    summary = summary_of("fles", collisions, 2001, [], scratch / "beam")
-    print("| Line | Inclusive, kHz | Exclusive, kHz | MB/s | S/B |\n|---|---|---|---|---|")
+def beam(workload: Workload, collisions: int) -> Iterator[Figure]:
+    folder = workload.run("fles", collisions)
+    summary, rows = folder.summary(), []
     for name, line in summary["lines"].items():
-        rates = [shown(line[key], 1e-3) for key in ("inclusive_hz", "exclusive_hz")] + [
-            shown(line["bytes_per_s"], 1e-6)
-        ]
+        rates = [cell(line[key], 1e-3) for key in ("inclusive_hz", "exclusive_hz")]
         purity = line.get("signal_to_background")
-        print("|", " | ".join([name, *rates, shown(purity) if purity else "–"]), "|")
+        rows.append([name, *rates, cell(line["bytes_per_s"], 1e-6), cell(purity) if purity else "–"])
+    print_table(["Line", "Inclusive, kHz", "Exclusive, kHz", "MB/s", "S/B"], rows)
     reduction = summary["bytes"]["offered"] / summary["bytes"]["kept"]
     unbiased = summary["lines"]["unbiased"]["bytes"] / (summary["bytes"]["offered"] / 300)
-    print(f"Reduction {shown(summary['menu']['reduction'])}; the unbiased line takes {unbiased:.1%} of the budget")
+    yield Figure("reduction", reduction, at_least(300), unit="×", beside=cell(summary["menu"]["reduction"]))
+    yield Figure("the unbiased line takes", 100 * unbiased, unit="% of the budget")
 
-    table = read_kept(scratch / "beam", "candidates").to_pydict()
+    table = read_kept(folder.path, "candidates").to_pydict()
     true = (np.array(table["pdg"]) == CHANNELS["lambda"].pdg) & (np.array(table["truth"]) == "signal")
     # An event's candidates share one draw of the prescale, so the variance is a sum over events.
     by_event = np.bincount(np.unique(table["event"], return_inverse=True)[1], true * np.array(table["weight"]))
     weighted = Measured(by_event.sum(), float(np.linalg.norm(by_event)))
-    other = summary_of("fles", collisions // 10, 2002, ["store.mode=none"], scratch / "other")["lambda"]
+    other = workload.run("fles", collisions // 10, "seed=2002", "store.mode=none").summary()["lambda"]
     corrected = weighted.over(Measured(**other["efficiency"]["model"]["all"]))
     assert corrected is not None
-    met = reduction >= 300
     for what, figure, stage in (("Accepted Λ", weighted, "model"), ("Λ → pπ in 4π", corrected, "all")):
         truth = summary["lambda"]["decays"][stage]
-        pull, precision = (figure.value - truth) / figure.error, figure.error / truth
-        print(f"{what}: {with_error(*figure)} from the weights, {truth:,} in truth ({pull:+.1f}σ, σ = {precision:.2%})")
-        met &= abs(pull) < 3 and precision < 0.02
-    return met
+        counts = f"{with_error(*figure)} from the weights, {truth:,} in truth"
+        yield Figure(f"{what}: pull", (figure.value - truth) / figure.error, between(-3, 3), unit="σ", beside=counts)
+        yield Figure(f"{what}: σ", 100 * figure.error / truth, at_most(2), unit="%")
 
 
-def rare(collisions: int, plot: Path | None) -> bool:
-    met = peaks(collisions // 10)
+def rare(collisions: int, plot: Path | None) -> Iterator[Figure]:
     scan = run_scan(load_settings("fles", [EMBEDDING, "seed=2003", f"events={collisions}"]))
-    print("| Line | Of those found, % | Of those reconstructed, % | Of all decays, % |", end="")
-    print("".join(f" {reduction:,} |" for reduction in REDUCTIONS), "|---" * (4 + len(REDUCTIONS)) + "|", sep="\n")
-    series = []
+    rows, series = [], []
     for name in RARE:
         efficiency, by_denominator = scan.figures(name)["efficiency"], scan.efficiencies[name]
         assert efficiency is not None
@@ -76,54 +78,35 @@ def rare(collisions: int, plot: Path | None) -> bool:
             [[p["reduction"][0], *p["efficiency"]] for p in points if p["reduction"] and p["efficiency"]]
         ).T
         cells += [f"{100 * value:.0f}" for value in np.interp(np.log(REDUCTIONS), np.log(curve[0]), curve[1])]
-        print("|", " | ".join([name, *cells]), "|")
+        rows.append([name, *cells])
         series.append(
             plots.Curve(f"{CHANNELS[name].symbol}, storing the {scan.lines[name].store}", curve[0], *(100 * curve[1:]))
         )
-        met &= efficiency.value >= 0.7
+        yield Figure(f"{name}: efficiency, of those found", 100 * efficiency.value, at_least(70), unit="%")
+    denominators = ["Of those found, %", "Of those reconstructed, %", "Of all decays, %"]
+    print_table(["Line", *denominators, *(f"{reduction:,}" for reduction in REDUCTIONS)], rows)
     if plot:
         labels = {"x_label": "Reduction in bytes, with the line alone", "y_label": "Efficiency, %"}
         plot.write_bytes(plots.curves(series, log_x=True, x_range=(100, 1e5), y_range=(0, 100), **labels).svg)
-    return met
 
 
-def peaks(collisions: int) -> bool:
+def peaks(collisions: int) -> Iterator[Figure]:
     """Of all the true cascades that the finder finds, before any model or mass cut."""
     settings = load_settings("fles", ["simulation.embedding={omega=2, xi=2}", "seed=2004"])
     sample = collect(settings, collisions, keep=lambda _, table: table["truth"] == SIGNAL, columns=("mass", "mass_err"))
-    met = True
     for name in ("xi", "omega"):
         offset = sample.candidates[name]["mass"].astype(float) - CHANNELS[name].mass
         pulls = offset / sample.candidates[name]["mass_err"]
         width, pull_width = (np.diff(np.percentile(values, [15.87, 84.13]))[0] / 2 for values in (1e3 * offset, pulls))
-        centre = with_error(1e3 * np.median(offset), 1.253 * width / len(offset) ** 0.5)
-        print(
-            f"{name}: {len(offset):,} decays, median {centre} MeV from the table mass, width {width:.2f} MeV,", end=" "
-        )
-        print(f"pull width {pull_width:.2f}, {np.mean(abs(pulls) > 3):.1%} beyond 3σ")
-        met &= abs(np.median(offset)) < 5e-4 and 0.8 < pull_width < 1.25
-    return met
-
-
-def cost(collisions: int, scratch: Path) -> bool:
-    """In turns, so that a change in the machine's speed falls on both."""
-    menus = {"full": [], "alone": [f"lines.{name}=none" for name in load_settings("fles").lines if name != "lambda"]}
-    spent: dict[str, list[float]] = {name: [] for name in menus}
-    for turn in range(3):
-        for name, overrides in menus.items():
-            summary = summary_of(
-                "fles", collisions, 2005, ["replay.enabled=true", *overrides], scratch / f"{name}{turn}"
-            )
-            spent[name].append(1e6 * summary["cpu_s"]["work"] / collisions)
-    full, alone = map(median, spent.values())
-    print(
-        f"Worker CPU time a collision: {full:.1f} µs for the menu, {alone:.1f} for its Λ line alone: {full / alone:.2f}"
-    )
-    return full <= 1.5 * alone
+        centre = 1e3 * np.median(offset)
+        peak = f"{with_error(centre, 1.253 * width / len(offset) ** 0.5)}, width {width:.2f}, of {len(offset):,} decays"
+        yield Figure(f"{name}: median less the table mass", centre, between(-0.5, 0.5), unit="MeV", beside=peak)
+        tails = f"{np.mean(abs(pulls) > 3):.1%} beyond 3σ"
+        yield Figure(f"{name}: pull width", pull_width, between(0.8, 1.25), beside=tails)
 
 
 if __name__ == "__main__":
-    defaults = {"beam": 3_000_000, "rare": 1_000_000, "cost": 300_000}
+    defaults = {"beam": 3_000_000, "rare": 1_000_000, "cost": SIZES["minbias"]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=defaults)
     parser.add_argument("--events", type=int, help="collisions")
@@ -131,6 +114,10 @@ if __name__ == "__main__":
     given = parser.parse_args()
     events = given.events or defaults[given.part]
     if given.part == "rare":
-        sys.exit(not rare(events, given.plot))
-    with tempfile.TemporaryDirectory() as folder:
-        sys.exit(not {"beam": beam, "cost": cost}[given.part](events, Path(folder)))
+        print_and_require(chain(peaks(events // 10), rare(events, given.plot)))
+    elif given.part == "beam":
+        with temporary_workload(2001) as workload:
+            print_and_require(beam(workload, events))
+    else:
+        with temporary_workload(2005, events / SIZES["minbias"]) as workload:
+            print_and_require([menu_cost(workload)])

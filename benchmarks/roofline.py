@@ -19,7 +19,12 @@ import numba
 import numpy as np
 from numba.core.codegen import CPUCodeLibrary
 
-from flesim.bench.harness import Workload, collisions_in, seconds
+from flesim.bench.harness import (
+    Workload,
+    collisions_in,
+    print_table,
+    seconds,
+)
 from flesim.consumers.cbm.decays.finder import Finder
 from flesim.consumers.cbm.events import events_of
 from flesim.consumers.cbm.kept import TRACK_BYTES
@@ -76,13 +81,8 @@ def main() -> None:
     workload = Workload(int(time.time()), Path(tempfile.gettempdir()))
     slices, settings = workload.slices("minbias", 12_000), workload.settings("minbias").finder
     built = [(each.data["tracks"], events_of(each, settings)) for each in slices]
-    finder, collisions, spent, operations, copies = (
-        Finder(settings, Dipole()),
-        collisions_in(slices),
-        Counter(),
-        Counter(),
-        {},
-    )
+    finder, collisions = Finder(settings, Dipole()), collisions_in(slices)
+    spent, operations, copies = Counter(), Counter(), {}
     finder.warm_up()
     launch = device.Device.launch
 
@@ -108,10 +108,11 @@ def main() -> None:
     bandwidth = block.nbytes / seconds(block.sum)
     reading = TRACK_BYTES * sum(len(tracks) for tracks, _ in built) / collisions / bandwidth
     print(f"One core: {peak / 1e9:.0f} GFLOP/s; {bandwidth / 1e9:.0f} GB/s, or {reading * 1e6:.2f} µs a collision.")
-    print("| Kernel | Operations a collision | µs at the arithmetic limit | µs taken |\n|---|---|---|---|")
+    rows = []
     for kernel, total in operations.items():
         each, taken = total / collisions, spent[kernel] / collisions
-        print(f"| `{kernel.__name__}` | {each:,.0f} | {each / peak * 1e6:.2f} | {taken * 1e6:.2f} |")
+        rows.append([f"`{kernel.__name__}`", f"{each:,.0f}", f"{each / peak * 1e6:.2f}", f"{taken * 1e6:.2f}"])
+    print_table(["Kernel", "Operations a collision", "µs at the arithmetic limit", "µs taken"], rows)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,16 @@ import argparse
 import json
 import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from flesim.config import load_settings
+from flesim.analysis.targets import Figure, at_least, at_most
+from flesim.bench.harness import (
+    Workload,
+    print_and_require,
+    statuses,
+    temporary_workload,
+)
 from flesim.launch.launcher import Launch
 from flesim.studies.stress.study import with_processes
 from flesim.views.units import si
@@ -23,43 +27,34 @@ from flesim.views.units import si
 SPILLS = "load.spill_period=4s"
 
 
-def until_a_drop(overrides: list[str], out: Path) -> dict[str, Any]:
+def until_a_drop(workload: Workload, *overrides: str) -> dict[str, Any]:
     beam = ["replay.enabled=true", "overload.policy=drop", "store.keep=1GB", "report=false"]
-    with Launch(with_processes(load_settings(None, [*beam, *overrides])), out) as launch:
-        stopped = False
-        while launch.poll():
-            status = launch.status()
-            if status and status["collisions"]["dropped"] and not stopped:
-                stopped = True
-                launch.stop()
-            time.sleep(0.2)
+    with Launch(with_processes(workload.settings("minbias", *beam, *overrides)), workload.new_path()) as launch:
+        if any(status["collisions"]["dropped"] for status in statuses(launch, 0.2)):
+            launch.stop()
+            launch.wait()
     return launch.folder.summary()
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--store", default="events")
-    store = f"store.mode={parser.parse_args().store}"
-    # Beside the working folder, since the temporary one may be memory and not disk
-    with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=".") as name:
-        scratch = Path(name)
-        stress = [sys.executable, "-m", "flesim", "stress", f"--set={store}", f"--set={SPILLS}", f"--out={name}/stress"]
-        subprocess.run(stress, check=True)
-        results = json.loads((scratch / "stress" / "stress.json").read_text())
-        sustained_hz, dropped = results["sustained_hz"], {}
-        for share in (0.8, 1.5):
-            summary = until_a_drop([store, f"load.rate={share * sustained_hz}", "duration=60s"], scratch / str(share))
-            dropped[share] = summary["collisions"]["dropped"]
-            p99 = si(summary["latency_s"]["p99"], "s")
-            print(
-                f"{share:.0%} of it: {dropped[share]:,} dropped in {summary['elapsed_s']:.0f} s, p99 {p99}", flush=True
-            )
-        calculated = next(row["bytes"] for row in results["spill_buffers"] if row["load"] == 0.7)
-        spills = [SPILLS, "load.shape=spills", f"load.rate={0.7 * sustained_hz}", "duration=12s", "overload.buffer=8GB"]
-        peak = until_a_drop([store, *spills], scratch / "spills")["buffer_peak_bytes"]
-        print(f"Spills at 70%: the buffer reached {si(peak, 'B')}, against {si(calculated, 'B')} calculated")
-    return 0 if dropped[0.8] == 0 < dropped[1.5] else 1
+def main(workload: Workload, store: str) -> Iterator[Figure]:
+    out = workload.new_path()
+    stress = [sys.executable, "-m", "flesim", "stress", f"--set={store}", f"--set={SPILLS}", f"--out={out}"]
+    subprocess.run(stress, check=True)
+    results = json.loads((out / "stress.json").read_text())
+    sustained_hz = results["sustained_hz"]
+    for share, bounds in ((0.8, at_most(0)), (1.5, at_least(1))):
+        summary = until_a_drop(workload, store, f"load.rate={share * sustained_hz}", "duration=60s")
+        course = f"in {summary['elapsed_s']:.0f} s, p99 {si(summary['latency_s']['p99'], 's')}"
+        dropped = summary["collisions"]["dropped"]
+        yield Figure(f"collisions dropped at {share:.0%} of it", dropped, bounds, beside=course)
+    calculated = next(row["bytes"] for row in results["spill_buffers"] if row["load"] == 0.7)
+    spills = [SPILLS, "load.shape=spills", f"load.rate={0.7 * sustained_hz}", "duration=12s", "overload.buffer=8GB"]
+    peak = until_a_drop(workload, store, *spills)["buffer_peak_bytes"] / 1e6
+    yield Figure("the buffer's peak in spills at 70%", peak, unit="MB", beside=f"{si(calculated, 'B')} calculated")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--store", default="events")
+    with temporary_workload() as workload:
+        print_and_require(main(workload, f"store.mode={parser.parse_args().store}"))

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flesim.bench.harness import Figure, Workload, collisions_in, seconds
-from flesim.bench.streams import most_workers, staffing, trial
+from flesim.analysis.targets import UNBOUNDED, Figure, at_least, at_most
+from flesim.bench.harness import Workload, collisions_in, seconds
+from flesim.bench.streams import most_workers, process_counts, trial
 from flesim.consumers.cbm.chain import Chain
 from flesim.consumers.cbm.events import events_of
 from flesim.consumers.cbm.gpu_chain import GpuChain
@@ -58,9 +59,8 @@ def agreement(workload: Workload) -> Iterator[Figure]:
             for channel, table in ours.candidates.items():
                 sets = _identities(table, only), _identities(theirs.candidates[channel], only)
                 either, alone = either + len(sets[0] | sets[1]), alone + len(sets[0] ^ sets[1])
-        yield Figure(
-            f"{name} on one device alone", 100 * alone / either, "%", most=0.1, beside=f"{alone:,} of {either:,}"
-        )
+        share = 100 * alone / either
+        yield Figure(f"{name} on one device alone", share, at_most(0.1), unit="%", beside=f"{alone:,} of {either:,}")
     chain.batch_tracks = 900_000
     changed = sum(
         column.tobytes() != again.candidates[channel][name].tobytes()
@@ -68,7 +68,7 @@ def agreement(workload: Workload) -> Iterator[Figure]:
         for channel, table in first.candidates.items()
         for name, column in table.items()
     )
-    yield Figure("columns whose bits or order change with the batching", changed, "", most=0)
+    yield Figure("columns whose bits or order change with the batching", changed, at_most(0))
 
 
 def _run_all(chain: Chain, pieces: Sequence[TrackEvents]) -> None:
@@ -106,26 +106,27 @@ def _bus_bytes_per_s() -> float:
 
 def throughput(workload: Workload) -> Iterator[Figure]:
     chain, cpu_hz = _gpu_chain(workload, "minbias"), _all_cores_hz(workload)
-    yield Figure(f"all {usable_cores()} cores", cpu_hz, "Hz")
+    yield Figure(f"all {usable_cores()} cores", cpu_hz, unit="Hz")
     pieces, collisions = _pieces(workload, POOL, LONG_SLICES)
     for copies in (1, 10):
         rate = copies * collisions / wall_s(partial(_accepted, chain, chain.stage(pieces * copies)))
-        yield Figure(f"data on the card, batches of {copies * collisions:,}", rate, "Hz")
-    yield Figure("the larger batches over all cores", rate / cpu_hz, "×", least=10)
+        yield Figure(f"data on the card, batches of {copies * collisions:,}", rate, unit="Hz")
+    yield Figure("the larger batches over all cores", rate / cpu_hz, at_least(10), unit="×")
 
     bus = _bus_bytes_per_s()
     limit_hz = bus / (TRACK_BYTES * sum(len(tracks) for tracks, _ in pieces) / collisions)
-    yield Figure("the bus, from pinned memory", bus / 1e9, "GB/s", beside=f"a limit of {limit_hz:,.0f} Hz")
-    for name, least, (batch, count) in (("long", 60, (pieces, collisions)), ("usual", None, _pieces(workload, POOL))):
+    yield Figure("the bus, from pinned memory", bus / 1e9, unit="GB/s", beside=f"a limit of {limit_hz:,.0f} Hz")
+    lengths = ("long", at_least(60), (pieces, collisions)), ("usual", UNBOUNDED, _pieces(workload, POOL))
+    for name, bounds, (batch, count) in lengths:
         rate = 40 * count / wall_s(partial(_run_all, chain, batch * 40), 3)
         share = 100 * rate / limit_hz
         yield Figure(
-            f"from host memory and back, {name} slices", share, "% of the bus", least, beside=f"{rate:,.0f} Hz"
+            f"from host memory and back, {name} slices", share, bounds, unit="% of the bus", beside=f"{rate:,.0f} Hz"
         )
 
 
 def stream(workload: Workload) -> Iterator[Figure]:
     for device, workers in (("cuda", 1), ("cuda", max(1, most_workers() // 2)), ("cpu", most_workers())):
-        run = trial(workload, "store.mode=none", f"device={device}", *staffing(workers))
+        run = trial(workload, "store.mode=none", f"device={device}", *process_counts(workers))
         cost = f"{run.per_collision('cpu_s')['work'] * 1e6:.1f} µs of a worker's CPU time a collision"
-        yield Figure(f"{workers} worker(s) on {device}", run.processed_hz, "Hz", beside=cost)
+        yield Figure(f"{workers} worker(s) on {device}", run.processed_hz, unit="Hz", beside=cost)

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Iterator
 
-from flesim.bench.harness import Figure, Workload
+from flesim.analysis.targets import UNBOUNDED, Bounds, Figure, at_least, at_most
+from flesim.bench.harness import Workload, statuses
 from flesim.consumers.cbm.decays.finder import Finder
 from flesim.consumers.cbm.events import EventBuilder
 from flesim.consumers.cbm.scoring import Scoring
@@ -29,8 +30,9 @@ def _first_slice_s(workload: Workload) -> float:
     """From the launch until the selector's status, which it writes twice a second, shows a slice as processed."""
     start = time.perf_counter()
     with Launch(workload.settings("minbias", "duration=1s", "report=false"), workload.new_path()) as launch:
-        while launch.poll() and not slices_resolved(launch.status()):
-            time.sleep(0.05)
+        for status in statuses(launch, 0.05):
+            if slices_resolved(status):
+                break
         spent = time.perf_counter() - start
         launch.wait()
     return spent
@@ -39,21 +41,22 @@ def _first_slice_s(workload: Workload) -> float:
 def _worker(run: LoadTrial, store: str) -> Iterator[Figure]:
     cpu_s = run.per_collision("cpu_s")
     farm = f"{1e7 * cpu_s['work']:.0f} cores for 10 MHz without tracking; {run.processed_hz:,.0f} Hz through one worker"
-    yield Figure(f"a worker, all in, storing {store}", 1 / cpu_s["work"], "per CPU s", least=20_000, beside=farm)
-    yield Figure(f"the selector, storing {store}", cpu_s["select"] * 1e6, "µs a collision")
+    rate = 1 / cpu_s["work"]
+    yield Figure(f"a worker, all in, storing {store}", rate, at_least(20_000), unit="per CPU s", beside=farm)
+    yield Figure(f"the selector, storing {store}", cpu_s["select"] * 1e6, unit="µs a collision")
 
 
-def _shares(run: LoadTrial, name: str = "the chain's share of a worker's CPU time", least: float | None = 80) -> Figure:
+def _shares(run: LoadTrial, name: str, bounds: Bounds = UNBOUNDED) -> Figure:
     shares = {stage: 100 * spent / run.summary["cpu_s"]["work"] for stage, spent in run.summary["stage_s"].items()}
     rest = ", ".join(f"{stage} {share:.0f}%" for stage, share in shares.items() if stage not in CHAIN and share >= 0.5)
-    return Figure(name, sum(map(shares.__getitem__, CHAIN)), "%", least, beside=rest)
+    return Figure(name, sum(map(shares.__getitem__, CHAIN)), bounds, unit="%", beside=rest)
 
 
 def _latency(workload: Workload, name: str, unpaced: LoadTrial, *overrides: str) -> Figure:
     asked = 0.7 * unpaced.processed_hz
     paced = trial(workload, *overrides, rate_hz=asked)
     p99_ms, load = paced.summary["latency_s"]["p99"] * 1e3, f"{paced.processed_hz:,.0f} Hz for {asked:,.0f} asked"
-    return Figure(f"p99 latency at 70% load, {name}", p99_ms, "ms", most=100, beside=load)
+    return Figure(f"p99 latency at 70% load, {name}", p99_ms, at_most(100), unit="ms", beside=load)
 
 
 def _cpu_s_per_gb(run: LoadTrial, role: str, kind: str = "wire") -> float:
@@ -66,29 +69,29 @@ def _bytes_per_s(run: LoadTrial, kind: str) -> float:
 
 def stream(workload: Workload) -> Iterator[Figure]:
     _first_slice_s(workload)
-    yield Figure("the first slice", _first_slice_s(workload), "s", most=5)
+    yield Figure("the first slice", _first_slice_s(workload), at_most(5), unit="s")
     runs = {}
     for store in ("none", "candidates", "events"):
         runs[store] = trial(workload, f"store.mode={store}")
         yield from _worker(runs[store], store)
     plain, storing = runs["none"], runs["events"]
-    yield _shares(plain)
+    yield _shares(plain, "the chain's share of a worker's CPU time", at_least(80))
     cost = f"{_cpu_s_per_gb(storing, 'select', 'stored'):.2f} CPU s per GB"
-    yield Figure("the selector stores events at", _bytes_per_s(storing, "stored") / 1e6, "MB/s", least=250, beside=cost)
+    rate = _bytes_per_s(storing, "stored") / 1e6
+    yield Figure("the selector stores events at", rate, at_least(250), unit="MB/s", beside=cost)
 
     others = {}
     for name, overrides in (("through sockets", SOCKETS), ("in short slices", SHORT_SLICES)):
         others[overrides] = run = trial(workload, "store.mode=none", overrides)
         yield from _worker(run, f"none, {name}")
-        yield _shares(run, f"the chain's share, {name}", least=None)
+        yield _shares(run, f"the chain's share, {name}")
 
     padded = trial(workload, "store.mode=none", "extra.bytes_per_collision=100kB", SOCKETS)
     rate, cost = _bytes_per_s(padded, "wire") / 1e9, f"{_cpu_s_per_gb(padded, 'produce'):.2f} CPU s per GB"
-    yield Figure("one producer replays 100 kB collisions at", rate, "GB/s", least=1, beside=cost)
+    yield Figure("one producer replays 100 kB collisions at", rate, at_least(1), unit="GB/s", beside=cost)
     sending = f"through sockets: {_cpu_s_per_gb(others[SOCKETS], 'produce'):.2f}"
-    yield Figure(
-        "a producer that replays tracks alone", _cpu_s_per_gb(plain, "produce"), "CPU s per GB", beside=sending
-    )
+    spent = _cpu_s_per_gb(plain, "produce")
+    yield Figure("a producer that replays tracks alone", spent, unit="CPU s per GB", beside=sending)
 
     yield _latency(workload, "storing none", plain, "store.mode=none")
     yield _latency(workload, "storing none, in short slices", others[SHORT_SLICES], "store.mode=none", SHORT_SLICES)
@@ -99,10 +102,10 @@ def stream(workload: Workload) -> Iterator[Figure]:
     for role in ("produce", "work"):
         added = _cpu_s_per_gb(encrypted, role) - _cpu_s_per_gb(others[SOCKETS], role)
         left = f"{encrypted.processed_hz:,.0f} Hz through one worker"
-        yield Figure(f"encryption adds to `{role}`", added, "CPU s per GB", beside=left)
+        yield Figure(f"encryption adds to `{role}`", added, unit="CPU s per GB", beside=left)
 
 
-def staffing(workers: int) -> tuple[str, str]:
+def process_counts(workers: int) -> tuple[str, str]:
     return f"workers={workers}", f"producers={-(-workers // 3)}"
 
 
@@ -114,7 +117,9 @@ def most_workers() -> int:
 def scaling(workload: Workload) -> Iterator[Figure]:
     most = max(2, most_workers())
     for workers in sorted({2**power for power in range(most.bit_length())} | {most}):
-        run = trial(workload, "store.mode=none", *staffing(workers))
+        run = trial(workload, "store.mode=none", *process_counts(workers))
         loads = ", ".join(f"{role} {load:.0%}" for role, load in run.loads.items())
         crowded = "; more busy processes than cores" * (run.busy_processes > usable_cores())
-        yield Figure(f"{workers} worker(s), storing nothing", run.processed_hz, "Hz", beside=f"busy: {loads}{crowded}")
+        yield Figure(
+            f"{workers} worker(s), storing nothing", run.processed_hz, unit="Hz", beside=f"busy: {loads}{crowded}"
+        )

@@ -2,16 +2,15 @@
 
 import json
 import platform
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import llvmlite.binding
 
+from flesim.analysis.targets import Figure, require_met
 from flesim.bench import files, gpu, kernels, streams
-from flesim.bench.harness import Figure, Workload
-from flesim.stream.errors import BadInput, FlesimError
+from flesim.bench.harness import Workload, print_figure, temporary_workload
+from flesim.stream.errors import BadInput
 from flesim.stream.io.files import claim_folder
 from flesim.stream.kernels.device import open_device
 from flesim.stream.threads import usable_cores
@@ -47,27 +46,28 @@ def run_suite(names: Sequence[str], device: str, seed: int, scale: float, out: P
     }
     path = claim_folder(out, "bench") / "bench.json"
     print(", ".join(f"{key} {value}" for key, value in (machine | {"seed": seed}).items()))
-    rows = []
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    figures, rows = [], []
+    with temporary_workload(seed, scale, path.parent) as workload:
         for name in names or groups:
             print(f"\n{name}", flush=True)
-            for figure in groups[name](Workload(seed, Path(scratch), scale)):
-                print(_line(figure), flush=True)
-                rows.append({"group": name, **asdict(figure), "met": bool(figure.met)})
+            for figure in groups[name](workload):
+                figures.append(print_figure(figure))
+                rows.append(_row(name, figure))
                 path.write_text(
                     json.dumps({"machine": machine, "seed": seed, "scale": scale, "figures": rows}, indent=1)
                 )
     print(f"\nWrote {path}")
-    if missed := [row["name"] for row in rows if not row["met"]]:
-        raise FlesimError(f"missed: {'; '.join(missed)}")
+    require_met(figures)
 
 
-def _line(figure: Figure) -> str:
-    value = f"{figure.value:,.0f}" if figure.value >= 100 else f"{figure.value:.3g}"
-    bounds = [
-        f"{word} {bound:,g}"
-        for word, bound in (("at least", figure.least), ("at most", figure.most))
-        if bound is not None
-    ]
-    notes = "; ".join(filter(None, ["MISSED" * (not figure.met), *bounds, figure.beside]))
-    return f"  {figure.name:<54} {value:>10} {figure.unit:<20} {notes}".rstrip()
+def _row(group: str, figure: Figure) -> dict[str, object]:
+    return {
+        "group": group,
+        "name": figure.name,
+        "value": figure.value,
+        "unit": figure.unit,
+        "least": figure.bounds.low,
+        "most": figure.bounds.high,
+        "beside": figure.beside,
+        "met": figure.met,
+    }
