@@ -16,10 +16,10 @@ def test_the_simulation_meets_its_calibration(tmp_path):
     results = json.loads((tmp_path / "results.json").read_text())
     figures = results["figures"]
     targets = {key for key, figure in figures.items() if figure["required"] and figure["met"]}
-    assert targets == {"true_lambdas", "ghosts", "physical", "relaxed", "peak_offset", "peak_width"}
-    known_to_differ = {"secondary_tracks", "found_fast_secondaries", "found_slow_secondaries"}
-    near_an_edge = {"m2_width_1.5", "m2_width_4", "momentum_tail", "tof_mismatched", "xi_width"}
-    assert {key for key, figure in figures.items() if not figure["met"]} - near_an_edge == known_to_differ
+    assert targets >= {"true_lambdas", "ghosts", "physical", "relaxed", "peak_offset", "peak_width"}
+    may_differ = {"secondary_tracks", "found_fast_secondaries", "found_slow_secondaries", "tof_mismatched"}
+    assert {key for key, figure in figures.items() if not figure["met"]} <= may_differ
+    assert len(figures.keys() - may_differ) >= 27
 
     for kind in ("ghosts", "physical"):
         assert sum(results["background"][kind].values()) == pytest.approx(figures[kind]["value"])

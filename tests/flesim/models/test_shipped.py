@@ -15,7 +15,7 @@ from flesim.training.cbm.simulated import cbm_settings, gather, shipped, with_fe
 def test_it_has_a_full_card(name):
     card = load_model(model_path(name)).card
     assert card.data and card.seed is not None and card.command.startswith("flesim ")
-    assert card.parity < 1e-3
+    assert card.parity < 1e-4  # Rounding in float32: the largest is 1.3e-5
 
 
 def test_an_unknown_name_lists_the_known():
@@ -43,8 +43,9 @@ def minbias():
 
 
 @pytest.mark.parametrize("name", ["default", "bdt"])
-@pytest.mark.parametrize("lacking", [(), ("tof_m2", "dt")])
-def test_at_10_mhz_it_gains_fivefold_and_keeps_the_signal(minbias, name, lacking):
+@pytest.mark.parametrize(("lacking", "usual_gain", "usual_signal"), [((), 43, 1.027), (("tof_m2", "dt"), 35, 0.984)])
+def test_at_10_mhz_it_has_its_gain_and_keeps_the_signal(minbias, name, lacking, usual_gain, usual_signal):
+    """The usual values are means over three seeds, and the margins are 3σ."""
     columns = minbias
     for stem in lacking:
         columns = without(columns, stem)
@@ -52,8 +53,8 @@ def test_at_10_mhz_it_gains_fivefold_and_keeps_the_signal(minbias, name, lacking
     gain, signal = gain_and_signal(
         columns["truth"] == SIGNAL, in_peak("lambda", columns["mass"]), columns["standard"], accepted
     )
-    assert gain > 5
-    assert signal > (0.9 if lacking else 0.95)
+    assert usual_gain / gain < 1 + 3 / 60**0.5  # Some 60 background candidates are accepted
+    assert signal > usual_signal - 3 * 3100**0.5 / 17_500  # Of 17,500 Λ, the model and the cuts differ on up to 3,100
 
 
 def test_the_paper_network_carves_a_peak_and_the_default_does_not(minbias):
@@ -65,8 +66,9 @@ def test_the_paper_network_carves_a_peak_and_the_default_does_not(minbias):
         )
         return peak / sidebands
 
-    assert peak_over_sidebands("paper") > 3
-    assert 0.75 < peak_over_sidebands("default") < 1.25
+    # 3σ, for 2,700 survivors in the peak and 1,600 in the sidebands, and for 500 and 2,400
+    assert peak_over_sidebands("paper") == pytest.approx(7.8, rel=0.1)
+    assert peak_over_sidebands("default") == pytest.approx(1, abs=0.15)
 
 
 def test_the_default_works_on_tracks_from_another_simulation(reference_data):
@@ -79,5 +81,5 @@ def test_the_default_works_on_tracks_from_another_simulation(reference_data):
     )
     peak = in_peak("lambda", relaxed["mass"].to_numpy())
     gain, signal = gain_and_signal(relaxed["truth"] == "signal", peak, passes, relaxed["accepted"])
-    assert gain > 5
-    assert signal > 0.9
+    assert gain > 10  # It is 31, as none of the cuts' 32 background candidates is left. This allows two: 10.4
+    assert signal > 0.92  # It is 0.974 ± 0.017: of 604 Λ, the model and the cuts differ on 110
