@@ -1,4 +1,4 @@
-"""Folders for the store's tests: commits made by hand, runs of flesim 0.1.0, and ways to damage a file."""
+"""Folders for the store's tests: commits made by hand, what flesim 0.1.0 wrote, and ways to damage a file."""
 
 import json
 import shutil
@@ -50,7 +50,23 @@ def runs_of_0_1_0(folder):
     --set 'simulation.centrality=[0.7,0.8]' --set slice_tracks=300 --set store.segment=30kB --set report=false
     and --events 200 --rate max, or --events 2000 --rate 50Hz until SIGKILL. The secret and the contact are removed.
     """
-    with tarfile.open(Path(__file__).with_name("runs-0.1.0.tar.xz")) as archive:
+    return unpacked("runs-0.1.0.tar.xz", folder)
+
+
+def files_of_0_1_0(folder):
+    """Unpacks what these commands of flesim 0.1.0 wrote, less the truth tables beside the tracks:
+
+    simulate --events 4 --seed 1 --field-tesla -0.8 --set 'simulation.centrality=[0.6,0.7]'
+        --set simulation.yields.lambda=200 --out tracks.parquet, and the same for tracks.csv and tracks.root
+    find tracks.parquet --out candidates.parquet
+    train --events 1500 --features chi2_geo,l_over_dl,chi2_topo --out mlp.zip, and with --recipe bdt for bdt.zip
+    pid simulate --training 2 --validation 1 --test 2 --out pid
+    """
+    return unpacked("files-0.1.0.tar.xz", folder)
+
+
+def unpacked(name, folder):
+    with tarfile.open(Path(__file__).with_name(name)) as archive:
         archive.extractall(folder, filter="data")
     return folder
 
