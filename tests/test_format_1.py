@@ -151,3 +151,9 @@ def test_no_archive_names_its_owner(name):
 )
 def test_what_its_docs_show_still_imports(name):
     assert callable(pkgutil.resolve_name(name))
+
+
+def test_a_table_of_a_few_collisions_passes_the_check_and_gives_the_same_candidates(files):
+    found, stored = flesim.find_lambdas(files / "tracks.parquet"), pq.read_table(files / "candidates.parquet")
+    for name in ("track_pos", "track_neg", "mass"):
+        assert found[name].to_pylist() == pytest.approx(stored[name].to_pylist(), abs=1e-5)

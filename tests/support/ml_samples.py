@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flesim.consumers.inference.card import unnamed_classes
+from flesim.consumers.inference.card import BINARY
 from flesim.training.samples import Samples
 
 
@@ -17,4 +17,6 @@ def blobs(rows=2000, classes=2, seed=0):
         "noise": noise[3],
     }
     columns = {name: column.astype(np.float32) for name, column in columns.items()}
-    return Samples(columns, labels, unnamed_classes(classes), groups=np.arange(rows) // 4)
+    return Samples(
+        columns, labels, BINARY if classes == 2 else tuple(map(str, range(classes))), groups=np.arange(rows) // 4
+    )

@@ -111,11 +111,9 @@ MORE_ON_VERTICES = 0.02
 """Of all tracks. A map in the right place gains about twice this over one that is 40 cm out."""
 
 
-def strength_faults(
-    name: object, field: FieldSettings, meeting: BeamSpot, is_sharp: bool, tracks: int
-) -> Iterator[str]:
-    """The meeting is sharp if most tracks lie on primary vertices."""
-    factor, error = meeting.factor, 4 * meeting.factor_error
+def strength_faults(name: object, field: FieldSettings, spot: BeamSpot, is_sharp: bool, tracks: int) -> Iterator[str]:
+    """The spot is sharp if most tracks lie on primary vertices."""
+    factor, error = spot.factor, 4 * spot.factor_error
     low, high = (1 - TOLERANCE, 1 + TOLERANCE) if is_sharp else ROUGH_FACTORS
     if field.is_zero:
         low, high = -TOLERANCE, TOLERANCE
@@ -137,18 +135,18 @@ def strength_faults(
 
 
 def place_faults(
-    field: FieldSettings, meeting: BeamSpot, fitted: Columns, tracks: pa.RecordBatch, events: Events
+    field: FieldSettings, spot: BeamSpot, fitted: Columns, tracks: pa.RecordBatch, events: Events
 ) -> Iterator[str]:
     """A map that counts from the magnet's centre, and tracks that count from the target, bend by about the same."""
-    target = Target.at(meeting.place.round(2))
+    target = Target.at(spot.place.round(2))
     if len(tracks) < 10 * ENOUGH or not field.peaks_at(target):
         return
     downstream = field.seen_from(target.model_copy(update={"z": target.z - Dipole.CENTRE_CM}))
-    if (other := fit_beam_spot(fitted, meeting.place, lambda _: fit_field(downstream))) is None:
+    if (other := fit_beam_spot(fitted, spot.place, lambda _: fit_field(downstream))) is None:
         return
     as_given, moved = (
         search(tracks, replace(events, vertex=None), one, target, OPEN).share_on_vertex
-        for one in (Scaled(field.seen_from(target), meeting.factor), Scaled(downstream, other.factor))
+        for one in (Scaled(field.seen_from(target), spot.factor), Scaled(downstream, other.factor))
     )
     if moved - as_given > MORE_ON_VERTICES:
         yield (

@@ -64,7 +64,7 @@ DECAY_PRODUCTS_CM, FEW_TRACKS_CM = 4.0, 25.0
 MEETS = 0.4
 """With this share of the tracks on primary vertices, they meet."""
 MISPLACED_CM = np.array([0.5, 0.5, 0.03])
-"""From the tracks' own meeting point, beyond its error, to a target that cannot be theirs."""
+"""From the tracks' own spot point, beyond its error, to a target that cannot be theirs."""
 USUAL_CHI2, POSSIBLE_CHI2 = (0.6, 3.0), (0.3, 12.0)
 """The median χ²prim of a sample that needs no second look, and of primaries whose errors are roughly right."""
 CROWDED, CROWDED_BY_TIME = 1500, 12_000
@@ -222,17 +222,18 @@ class _Check:
                 )
             return
 
-        meeting = fit_beam_spot(tracks, start, self._field_model) if len(tracks["z"]) >= FEWEST_TRACKS else None
-        vertices = None if meeting is None else self._vertices_at(meeting, sample)
-        if meeting is not None:
-            yield from strength_faults(self._table.name, self._field, meeting, vertices is not None, len(tracks["z"]))
-            yield from place_faults(self._field, meeting, tracks, sample.tracks, sample.events)
+        spot = fit_beam_spot(tracks, start, self._field_model) if len(tracks["z"]) >= FEWEST_TRACKS else None
+        vertices = None
+        if spot is not None:
+            spot, vertices = self._vertices_at(spot, sample)
+            yield from strength_faults(self._table.name, self._field, spot, vertices is not None, len(tracks["z"]))
+            yield from place_faults(self._field, spot, tracks, sample.tracks, sample.events)
         if vertices is not None:
             if not len(sample.given) and (sigma := self._thickness(vertices)):
                 self.settings = self.settings.model_copy(update={"target_sigma": sigma})
             estimate = _Estimate(*centre(vertices, self.settings))
         else:
-            estimate = self._rough_place(sample, tracks, start, meeting)
+            estimate = self._rough_place(sample, tracks, start, spot)
 
         if len(sample.given):
             self._move(*centre(sample.given, self.settings))
@@ -251,25 +252,25 @@ class _Check:
                 f"its tracks meet at about {roundest(*estimate, ORIGIN)}, far from {self.target}, where {cause} "
                 "would have them. Give that in the tracks' own coordinates, in cm, or leave it out."
             )
-        if meeting is not None:
-            at = impacts(sample.columns, meeting.place, self._field_model(meeting.place), meeting.factor)
+        if spot is not None:
+            at = impacts(sample.columns, spot.place, self._field_model(spot.place), spot.factor)
             yield from self._vertex_faults(sample, at)
 
     @staticmethod
     def _is_in_reach(tracks: Columns, z_target: float) -> bool:
         return LEVER_CM[0] < median(tracks["z"]) - z_target < LEVER_CM[1]
 
-    def _rough_place(self, sample: _Sample, tracks: Columns, start: Array, meeting: BeamSpot | None) -> _Estimate:
+    def _rough_place(self, sample: _Sample, tracks: Columns, start: Array, spot: BeamSpot | None) -> _Estimate:
         """Decay products meet a few cm downstream of the target, but their mothers point to it."""
-        if meeting is None:
+        if spot is None:
             doubt = FEW_TRACKS_CM if self._is_in_reach(tracks, self.target.z) else LEVER_CM[0]
             return _Estimate(start, np.full(3, doubt))
-        upstream = Target.at(meeting.place.round(1) - (0, 0, DECAY_PRODUCTS_CM))
+        upstream = Target.at(spot.place.round(1) - (0, 0, DECAY_PRODUCTS_CM))
         events = replace(sample.events, vertex=None)
         mothers = search(sample.tracks, events, self._field.seen_from(upstream), upstream, self.settings).mothers
         if (count := len(mothers["z"])) >= FEWEST_TRACKS and np.isfinite(place := crossing(mothers)).all():
             return _Estimate(place, np.full(3, 0.5 + 2 * DECAY_PRODUCTS_CM / np.sqrt(count)))
-        return _Estimate(meeting.place, np.full(3, DECAY_PRODUCTS_CM + min(5 * meeting.z_error, FEW_TRACKS_CM)))
+        return _Estimate(spot.place, np.full(3, DECAY_PRODUCTS_CM + min(5 * spot.z_error, FEW_TRACKS_CM)))
 
     def _field_model(self, place: Array) -> FieldModel:
         return fit_field(self._field_to_scale(Target.at(place.round(2))))
@@ -278,16 +279,21 @@ class _Check:
         """For a field of zero, one of 1 T stands in, so that a factor on it can still be fitted."""
         return Uniform(1.0) if self._field.is_zero else self._field.seen_from(target)
 
-    def _vertices_at(self, meeting: BeamSpot, sample: _Sample) -> Array | None:
-        """The primary vertices about that place, if most tracks lie on them."""
-        target = Target.at(meeting.place.round(2))
-        field, events = Scaled(self._field_to_scale(target), meeting.factor), replace(sample.events, vertex=None)
+    def _vertices_at(self, spot: BeamSpot, sample: _Sample) -> tuple[BeamSpot, Array | None]:
+        """With the primary vertices about that place, if most tracks lie on them."""
+        target = Target.at(spot.place.round(2))
+        field, events = Scaled(self._field_to_scale(target), spot.factor), replace(sample.events, vertex=None)
         thin, thick = (search(sample.tracks, events, field, target, priors) for priors in (OPEN, THICK))
         # Under so wide a prior decay products form vertices too, but never of most tracks, nor many of them.
         is_thick = thick.on_firm_vertices > max(1.05 * thin.on_firm_vertices, 0.6 * len(sample.tracks))
         found = thick if is_thick and len(thick.firm_vertices) >= FEWEST_TRACKS else thin
+        # A few collisions, each at its own place in the beam, can pull the fit to a field that suits them less
+        if not self._field.is_zero and (as_given := self._search(sample, fitted=True)).on_firm_vertices > max(
+            found.on_firm_vertices, MEETS * len(sample.tracks)
+        ):
+            spot, found = spot._replace(factor=1.0), as_given
         meet = found.on_firm_vertices >= max(FEWEST_TRACKS, MEETS * len(sample.tracks))
-        return found.firm_vertices if meet else None
+        return spot, found.firm_vertices if meet else None
 
     def _vertex_faults(self, sample: _Sample, at: dict[str, Array]) -> Iterator[str]:
         found, sizes = self._search(sample, fitted=True), np.diff(sample.events.offsets)

@@ -174,7 +174,7 @@ class Dataset:
 
 
 def cost_ns(recipe: Recipe, features: int = len(FEATURES)) -> float:
-    """CPU time for a row, as fitted to benchmarks/inference.py with AVX-512. A formula, so a search is reproducible."""
+    """CPU time for a row, as fitted to timings with AVX-512. A formula, so a search is reproducible."""
     if isinstance(recipe, BdtRecipe):
         return 10 + recipe.rounds * 0.2 * 1.4**recipe.depth
     widths = np.array([features, *recipe.hidden, 16])  # a lone output costs as much as a vector of them
