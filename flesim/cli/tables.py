@@ -15,12 +15,15 @@ app = typer.Typer()
 @app.command()
 def simulate(
     out: Annotated[
-        Path, typer.Option("--out", metavar="TRACKS", help="A new .parquet, .csv or .root file.", show_default=False)
+        Path, typer.Option("--out", metavar="TABLE", help="A new .parquet, .csv or .root file.", show_default=False)
     ],
     config: options.Config = None,
     events: Annotated[
         int | None, typer.Option("--events", metavar="N", min=1, help="Collisions. With --input, all by default.")
     ] = None,
+    level: Annotated[
+        str, typer.Option("--level", metavar="tracks|hits", help="Fitted tracks, or the silicon tracker's hits.")
+    ] = "tracks",
     seed: options.Seed = None,
     input_file: Annotated[
         Path | None,
@@ -31,23 +34,25 @@ def simulate(
     threads: options.Threads = 1,
     overrides: options.Set = None,
 ) -> None:
-    """Simulate CBM collisions and write their tracks to a table.
+    """Simulate CBM collisions and write their tracks, or their hits, to a table.
 
-    Beside TRACKS go its .collisions, .particles and .decays tables, unless simulation.truth is false.
+    Beside TABLE go its .collisions, .particles and, for tracks, .decays tables, unless simulation.truth is false.
     """
     prepare_for_kernels()
     from flesim.config import load_settings
     from flesim.experiments.cbm import Cbm
     from flesim.experiments.cbm.settings import CbmSettings
-    from flesim.producers.cbm.export import export, paths_of
+    from flesim.producers.cbm.export import BESIDE, export, paths_of
     from flesim.stream.io.files import refuse_existing
     from flesim.views.progress import progress
 
+    if level not in BESIDE:
+        raise BadInput(f"--level must be {' or '.join(BESIDE)}, not {level!r}")
     named = {"seed": seed, "input": input_file, "field.tesla": field_tesla, "field.map": field_map}
     settings = load_settings(config, overrides, named)
     if not isinstance(settings, CbmSettings):
         raise BadInput("`simulate` makes CBM tracks; for GlueX there is `flesim pid simulate`")
-    paths = paths_of(out, settings.simulation.truth)
+    paths = paths_of(out, settings.simulation.truth, level)
     for path in paths.values():
         refuse_existing(path)
     experiment = Cbm(settings)
@@ -61,7 +66,7 @@ def simulate(
         raise BadInput("say how many collisions to simulate with --events")
 
     with progress("Simulating", events, unit="collisions") as advance:
-        tracks = export(
+        rows = export(
             out,
             settings.simulation,
             settings.field,
@@ -71,9 +76,10 @@ def simulate(
             generator,
             threads,
             advance,
+            level,
         )
     print(
-        f"Wrote {tracks:,} tracks of {events:,} collisions, in {settings.field}: {', '.join(map(str, paths.values()))}"
+        f"Wrote {rows:,} {level} of {events:,} collisions, in {settings.field}: {', '.join(map(str, paths.values()))}"
     )
 
 

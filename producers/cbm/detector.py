@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flesim.producers.cbm.magnet import Magnet, fit_magnet
+from flesim.producers.cbm.material import HIGHLAND_GEV, HIGHLAND_LOG
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.producers.cbm.species import PHOTON_OPACITY
 from flesim.stream.data.columns import Array
@@ -71,6 +72,7 @@ def build_detector(settings: SimulationSettings, field: Field) -> Detector:
         after_slab += [-1] * (steps - 1) + [station]
     inner, outer = np.tan(np.radians(detector.polar_angle_deg))
     thickness = detector.thickness
+    highland = HIGHLAND_GEV * math.sqrt(thickness) * (1 + HIGHLAND_LOG * math.log(thickness)) if thickness else 0
     return Detector(
         target_end=F(settings.beam.target_um * 1e-4 / 2),
         magnet=fit_magnet(field, np.array(edges), outer),
@@ -86,7 +88,7 @@ def build_detector(settings: SimulationSettings, field: Field) -> Detector:
             hit_efficiency=F(detector.hit_efficiency),
             hit_error=F(detector.hit_resolution_um * 1e-4),
             hit_time_error=F(detector.hit_time_ns * 1e3),
-            scattering=F(0.0136 * math.sqrt(thickness) * (1 + 0.038 * math.log(thickness)) if thickness else 0),
+            scattering=F(highland),
             scattering_tail=F(detector.scattering_tail),
         ),
         tracking=Tracking(

@@ -1,37 +1,46 @@
-"""Writes simulated tracks to a table, and the truth to tables beside it, a batch at a time."""
+"""Writes simulated tracks or hits to a table, and the truth to tables beside it, a batch at a time."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from flesim.producers.cbm.batch import REFERS_TO, Collided
 from flesim.producers.cbm.generated import Collisions, Generator
-from flesim.producers.cbm.plan import BeamPlan, tracks_per_collision
+from flesim.producers.cbm.hits.simulation import HitSimulation
+from flesim.producers.cbm.plan import PS_PER_NS, BeamPlan, tracks_per_collision
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.producers.cbm.simulation import Simulation
+from flesim.stream.data.columns import joined
 from flesim.stream.data.field import Field
-from flesim.stream.data.geometry import Target
+from flesim.stream.data.geometry import ORIGIN, Target
 from flesim.stream.data.tracks import SLICE_TRACKS
 from flesim.stream.io.fields import FieldSettings, field_notes
+from flesim.stream.io.formats import noted
 from flesim.stream.io.tables import TableWriter
 from flesim.stream.threads import in_order
 
-BESIDE = ("collisions", "particles", "decays")
-PS_PER_NS = 1000
+Made = TypeVar("Made")
+Tables = dict[str, dict[str, Any]]
+
+BESIDE = {"tracks": ("collisions", "particles", "decays"), "hits": ("collisions", "particles")}
+"""By level."""
+HIT_BATCH_TRACKS = 16_000
+"""The collisions that would give this many tracks give some 250,000 hits."""
 BATCHES_UNWRITTEN = 6
 """How far a table's thread may lag. A row group takes five batches, so the tables are written side by side."""
 
 
-def paths_of(tracks: Path, truth: bool) -> dict[str, Path]:
+def paths_of(out: Path, truth: bool, level: str = "tracks") -> dict[str, Path]:
     """tracks.parquet has tracks.collisions.parquet beside it, and so on."""
-    return {"tracks": tracks} | {name: tracks.with_suffix(f".{name}{tracks.suffix}") for name in BESIDE if truth}
+    return {level: out} | {name: out.with_suffix(f".{name}{out.suffix}") for name in BESIDE[level] if truth}
 
 
 class _OneReaderAtATime:
@@ -56,33 +65,60 @@ def export(
     generator: Generator | None = None,
     threads: int = 1,
     advance: Callable[[int], None] = lambda done: None,
+    level: str = "tracks",
 ) -> int:
-    """Returns how many tracks it wrote. The files are the same for any number of threads."""
+    """Returns how many tracks or hits it wrote. The files are the same for any number of threads."""
     with ExitStack() as stack:
         writers = {
             name: stack.enter_context(TableWriter(path, target.notes | field_notes(field), tree=name))
-            for name, path in paths_of(out, settings.truth).items()
+            for name, path in paths_of(out, settings.truth, level).items()
         }
         pool = _pool(stack, threads)
         scribes = {name: pool if threads == 1 else _pool(stack, 1) for name in writers}
         most_unwritten = 0 if threads == 1 else BATCHES_UNWRITTEN * len(writers)
         writing: deque[Future[None]] = deque()
-        tracks = 0
-        for collided in _in_order(pool, 2 * threads, settings, field.build(target), seed, collisions, generator):
+        reader = None if generator is None else _OneReaderAtATime(generator)
+        batches = _track_batches if level == "tracks" else _hit_batches
+        for tables in batches(pool, 2 * threads, settings, field.build(target), seed, collisions, reader):
             for name, writer in writers.items():
-                columns = (
-                    track_columns(collided, settings.truth) if name == "tracks" else _beside(collided, name, tracks)
-                )
-                writing.append(scribes[name].submit(writer.write, pa.table(target.absolute(columns))))
+                writing.append(scribes[name].submit(writer.write, pa.table(target.absolute(tables[name]))))
             while len(writing) > most_unwritten:
                 writing.popleft().result()
-            tracks += len(collided.tracks)
-            advance(len(collided.truth["collisions"]))
+            advance(len(tables["collisions"]["event"]))
         for written in writing:
             written.result()
         for writer in writers.values():
             writer.finish()
-    return tracks
+    return writers[level].rows
+
+
+def simulate_hits(
+    settings: SimulationSettings,
+    field: FieldSettings,
+    seed: int,
+    collisions: int,
+    target: Target = ORIGIN,
+    generator: Generator | None = None,
+) -> pa.Table:
+    """The hits table that `export` writes, in memory."""
+    return simulate_hit_tables(settings, field, seed, collisions, target, generator)["hits"]
+
+
+def simulate_hit_tables(
+    settings: SimulationSettings,
+    field: FieldSettings,
+    seed: int,
+    collisions: int,
+    target: Target = ORIGIN,
+    generator: Generator | None = None,
+) -> dict[str, pa.Table]:
+    """The `hits`, the `collisions` and, with the truth, the `particles`."""
+    with ThreadPoolExecutor(1) as pool:
+        batches = list(_hit_batches(pool, 1, settings, field.build(target), seed, collisions, generator))
+    notes = target.notes | field_notes(field)
+    return {
+        name: noted(pa.table(target.absolute(joined(batch[name] for batch in batches))), notes) for name in batches[0]
+    }
 
 
 def _pool(stack: ExitStack, threads: int) -> ThreadPoolExecutor:
@@ -91,7 +127,18 @@ def _pool(stack: ExitStack, threads: int) -> ThreadPoolExecutor:
     return pool
 
 
-def _in_order(
+def _for_each_thread(make: Callable[[], Made]) -> Callable[[], Made]:
+    made = cache(lambda thread: make())
+    return lambda: made(threading.get_ident())
+
+
+def _spans(settings: SimulationSettings, collisions: int, tracks: int) -> Iterator[tuple[int, int]]:
+    """The first and stop of batches of about that many tracks."""
+    step = int(tracks / tracks_per_collision(settings))
+    return ((first, min(first + step, collisions)) for first in range(0, max(collisions, 1), step))
+
+
+def _track_batches(
     pool: ThreadPoolExecutor,
     ahead: int,
     settings: SimulationSettings,
@@ -99,20 +146,29 @@ def _in_order(
     seed: int,
     collisions: int,
     generator: Generator | None,
-) -> Iterator[Collided]:
-    arrivals, own = BeamPlan(settings, seed, collisions).arrivals, threading.local()
-    reader = None if generator is None else _OneReaderAtATime(generator)
+) -> Iterator[Tables]:
+    arrivals = BeamPlan(settings, seed, collisions).arrivals
+    simulation = _for_each_thread(lambda: Simulation(settings, field, seed, generator))
+    batches = ((first, arrivals.times(first, stop)) for first, stop in _spans(settings, collisions, SLICE_TRACKS))
+    tracks = 0
+    for collided in in_order(pool, lambda batch: simulation().collide(*batch, settings.truth), batches, ahead):
+        beside = {name: _beside(collided, name, tracks) for name in BESIDE["tracks"] if name in collided.truth}
+        yield {"tracks": track_columns(collided, settings.truth)} | beside
+        tracks += len(collided.tracks)
 
-    def collide(first: int, times: np.ndarray) -> Collided:
-        if not hasattr(own, "simulation"):
-            own.simulation = Simulation(settings, field, seed, reader)
-        simulation: Simulation = own.simulation
-        return simulation.collide(first, times, particles=settings.truth)
 
-    step = int(SLICE_TRACKS / tracks_per_collision(settings))
-    firsts = range(0, max(collisions, 1), step)
-    batches = ((first, arrivals.times(first, min(first + step, collisions))) for first in firsts)
-    return in_order(pool, lambda batch: collide(*batch), batches, ahead)
+def _hit_batches(
+    pool: ThreadPoolExecutor,
+    ahead: int,
+    settings: SimulationSettings,
+    field: Field,
+    seed: int,
+    collisions: int,
+    generator: Generator | None,
+) -> Iterator[Tables]:
+    simulation = _for_each_thread(lambda: HitSimulation(settings, field, seed, collisions, generator))
+    spans = _spans(settings, collisions, HIT_BATCH_TRACKS)
+    return in_order(pool, lambda span: simulation().tables(*span), spans, ahead)
 
 
 def _event(collided: Collided, name: str) -> pa.Array:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from flesim.producers.cbm.detector import GOLD_RADIATION_LENGTH_CM, Detector, Stations
-from flesim.producers.cbm.magnet import Bend, Ray, bend, stretch
+from flesim.producers.cbm.magnet import Bend, Magnet, Ray, bend, stretch
 from flesim.producers.cbm.particles import DECAYED, ESCAPED, INTERACTED, PhasePoint
 from flesim.producers.cbm.random import Key, exponential, uniform, unit
 from flesim.producers.cbm.species import SpeciesTable
@@ -99,6 +99,25 @@ def worth_flying(traveller: Traveller, start: Journey, detector: Detector) -> Ma
 
 
 @inline
+def advance(
+    traveller: Traveller, ray: Ray, path: Real, along: Real, moving: Mask, magnet: Magnet, slab: int, z_end: Real
+) -> tuple[Ray, Real, Real, Mask]:
+    """A step to `z_end`, or to a decay before it: the new ray, path and path per unit of z, and whether it decays."""
+    decays = moving & (path + (z_end - ray.z) * along > traveller.life)
+    z = where(moving, z_end, ray.z)
+    if lanes.count(decays):
+        z = where(decays, ray.z + (traveller.life - path) / along, z)
+    dz = z - ray.z
+    turn = Bend(spread(ZERO), spread(ZERO), spread(ZERO), spread(ZERO))
+    if lanes.count(moving & (traveller.qp != ZERO)):
+        turn = bend(magnet, slab, ray, traveller.qp, dz)
+    x, y = ray.x + dz * (ray.tx + turn.mean_tx), ray.y + dz * (ray.ty + turn.mean_ty)
+    ray = Ray(x, y, z, ray.tx + turn.tx, ray.ty + turn.ty)
+    after = where(moving, stretch(ray.tx, ray.ty), along)
+    return ray, path + dz * HALF * (along + after), after, decays
+
+
+@inline
 def fly(traveller: Traveller, start: Journey, detector: Detector, trail: Ray) -> Journey:
     """`trail` gets the ray at each station, a vector's width apart. Scattering is left to the track fit."""
     magnet, stations = detector.magnet, detector.stations
@@ -109,18 +128,7 @@ def fly(traveller: Traveller, start: Journey, detector: Detector, trail: Ray) ->
             break
         z_end = magnet.z_end[slab]
         moving = flying & (ray.z < z_end)
-        decays = moving & (path + (z_end - ray.z) * along > traveller.life)
-        z = where(moving, z_end, ray.z)
-        if lanes.count(decays):
-            z = where(decays, ray.z + (traveller.life - path) / along, z)
-        dz = z - ray.z
-        turn = Bend(spread(ZERO), spread(ZERO), spread(ZERO), spread(ZERO))
-        if lanes.count(moving & charged):
-            turn = bend(magnet, slab, ray, traveller.qp, dz)
-        x, y = ray.x + dz * (ray.tx + turn.mean_tx), ray.y + dz * (ray.ty + turn.mean_ty)
-        ray = Ray(x, y, z, ray.tx + turn.tx, ray.ty + turn.ty)
-        before, along = along, where(moving, stretch(ray.tx, ray.ty), along)
-        path += dz * HALF * (before + along)
+        ray, path, along, decays = advance(traveller, ray, path, along, moving, magnet, slab, z_end)
         decayed |= decays
         flying &= unless(decays) & (along < STEEPEST)
 

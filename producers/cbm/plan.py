@@ -18,6 +18,7 @@ from flesim.stream.errors import BadInput
 
 Times = NDArray[np.int64]
 
+PS_PER_NS = 1000
 START_PS = 1_000_000
 """The beam starts here, so that no track's time is negative."""
 LEAST_EVEN_GAP_PS = 1_000_000

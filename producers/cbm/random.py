@@ -40,7 +40,13 @@ def unit(bits: Index) -> Real:
 
 @inline
 def uniform(key: Key, draw: int) -> Real:
-    return unit(_stir(_stir(key.high + draw * 0x9E3779B9) ^ key.low))
+    return unit(_stir(_stir(skipped(key, draw).high) ^ key.low))
+
+
+@inline
+def skipped(key: Key, draws: int) -> Key:
+    """The key whose draws are this one's from that number on."""
+    return Key(key.low, key.high + draws * 0x9E3779B9)
 
 
 @inline

@@ -69,13 +69,17 @@ class DetectorSettings(TrackerGeometry):
     dead_stations: tuple[int, ...] = ()
     """Stations, counted from 1, that give no hits. Their material stays."""
     hit_resolution_um: float = Field(default=25.0, ge=3, le=500)
-    """In x and in y."""
+    """In x and in y, for the parametrised tracks."""
+    strip_resolution_um: float = Field(default=10.0, ge=1, le=100)
+    """Of a cluster, across its strips, when hits are simulated."""
     hit_time_ns: float = Field(default=5.0, ge=0, le=10)
-    """Time resolution of one hit."""
+    """Time resolution of one hit of a parametrised track, or of each of a simulated hit's two clusters."""
     hit_efficiency: Fraction = 0.98
     """Chance that a live station records a particle that crosses it."""
     scattering_tail: float = Field(default=0.03, ge=0, le=0.2)
     """Share of the scattering angles that follow Rutherford's tail and not the Gaussian core."""
+    energy_loss_fluctuations: bool = True
+    """When hits are simulated. If false, a particle loses exactly Bethe's mean in each station."""
     tracking: TrackingSettings = TrackingSettings()
     """Track finding."""
     tof: TimeOfFlightSettings = TimeOfFlightSettings()

@@ -1,5 +1,8 @@
 """Turns collisions into tracks, truth and time slices. A collision depends on the seed and its number alone."""
 
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +19,7 @@ from flesim.producers.cbm.response import TRACK_TIME_LIMIT_PS, follow, launch
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.producers.cbm.spectra import size_at
 from flesim.producers.cbm.truth import TruthTables
+from flesim.stream.data.columns import Array, Columns
 from flesim.stream.data.field import Field
 from flesim.stream.data.hashing import mix
 from flesim.stream.data.timeslice import TimeSlice
@@ -27,8 +31,20 @@ FIRST_CAPACITY = 1 << 15
 MOST_AT_ONCE = 8192
 
 
-class Simulation:
-    """One for each thread: it reuses its columns."""
+class Generated(NamedTuple):
+    """Some collisions, whose particles are in the collider's columns."""
+
+    particles: int
+    collisions: Columns
+    """Their `number`, `time`, `x`, `y`, `z`, `centrality` and `weight`."""
+    primary_weights: tuple[Array, Array]
+
+
+class Collider(ABC):
+    """Makes the particles of collisions, and all that those turn into. A subclass flies them through the detector.
+
+    One for each thread: it reuses its columns.
+    """
 
     def __init__(
         self, settings: SimulationSettings, field: Field, seed: int, generator: Generator | None = None
@@ -39,73 +55,32 @@ class Simulation:
         self._conversion_chance = most_conversion_chance(self._detector)
         self._emission = Emission(settings, from_file=generator is not None)
         self._catalogue = Catalogue()
-        self._at_once = min(int(1.5 * LONG_SLICE_TRACKS / tracks_per_collision(settings)), MOST_AT_ONCE)
         self._particles, self._flown = allocate(FIRST_CAPACITY)
-        self._trail = Ray(*np.zeros((len(Ray._fields), len(self._detector.stations.z) * WIDTH), np.float32))
         self._brood = Brood(np.zeros(MOST_PRODUCTS, np.int32), np.zeros(MOST_PRODUCTS))
 
-    def collide(self, first: int, times_ps: Times, particles: bool = False) -> Collided:
-        """Collisions `first`, `first + 1`, … at those times. Their tracks come by collision, and by time within one.
+    @abstractmethod
+    def _follow(self, slots: Span) -> bool:
+        """Flies the queued particles, and records how each ended. False if its columns are too short."""
 
-        The truth comes whatever the settings say, and includes the table of all particles if asked.
-        """
-        batch = self.batch(first, times_ps, truth=True, particles=particles)
-        collision = batch.truth["tracks"]["collision"].astype(np.int64)
-        since = batch.time - times_ps[collision] + TRACK_TIME_LIMIT_PS
-        return batch.in_order(stable_order(collision * 4 * TRACK_TIME_LIMIT_PS + since))
-
-    def batch(self, first: int, times_ps: Times, truth: bool, particles: bool = False) -> SimulatedBatch:
-        """Good until the next call."""
-        if len(times_ps) <= self._at_once:
-            return self._batch(first, times_ps, truth, particles)
-        starts = range(0, len(times_ps), self._at_once)
-        parts = (self._batch(first + at, times_ps[at : at + self._at_once], truth, particles) for at in starts)
-        return join([part.detached() for part in parts])
-
-    def _batch(self, first: int, times_ps: Times, truth: bool, all_particles: bool) -> SimulatedBatch:
+    def _generate(self, first: int, times_ps: Times) -> Generated:
         numbers = np.arange(first, first + len(times_ps))
         collisions, centrality = self._draw_collisions(numbers)
         given = (
             self._generator.read(first, first + len(numbers)) if self._generator is not None and len(numbers) else None
         )
-        from_file = len(given.pdg) if given else 0
         counts = np.zeros((len(self._emission.emitters.kind), len(numbers)), np.int64)
         while (count := self._simulate(collisions, given, counts)) == NO_ROOM:
             self._particles, self._flown = allocate(2 * len(self._particles.kind))
-
-        particles = self._particles
-        tracked = np.flatnonzero(particles.seen[:count] == TRACKED)
-        tracked = tracked.take(np.argsort(particles.collision.take(tracked).astype(np.uint16), kind="stable"))
-        collision = particles.collision.take(tracked)
-        slots = particles.slot.take(tracked)
-        time = times_ps.take(collision) + self._flown.track_time.take(slots)
-        if not truth:
-            return SimulatedBatch(time, self._flown.track, slots, {}, count)
-
-        books = TruthTables(particles, count, self._catalogue.table, tracked)
-        tables = {
-            "tracks": books.tracks(),
-            "decays": books.decays(*self._emission.primary_weights(counts, from_file)),
-            "collisions": {
-                "number": numbers,
-                "time": times_ps,
-                "x": collisions.x,
-                "y": collisions.y,
-                "z": collisions.z,
-                "centrality": centrality,
-                "weight": self._emission.collision_weights(counts, collisions.size),
-                "accepted": books.accepted(len(numbers)),
-                "tracks": np.diff(np.searchsorted(collision, np.arange(len(numbers) + 1, dtype=np.int32))),
-                "in_core": np.ones(len(numbers), np.bool_),
-            },
+        columns = {
+            "number": numbers,
+            "time": times_ps,
+            "x": collisions.x,
+            "y": collisions.y,
+            "z": collisions.z,
+            "centrality": centrality,
+            "weight": self._emission.collision_weights(counts, collisions.size),
         }
-        return SimulatedBatch(
-            time,
-            self._flown.track,
-            slots,
-            tables | ({"particles": books.particles(self._flown)} if all_particles else {}),
-            count,
-        )
+        return Generated(count, columns, self._emission.primary_weights(counts, len(given.pdg) if given else 0))
 
     def _draw_collisions(self, numbers: NDArray[np.int64]) -> tuple[CollisionVertices, NDArray[np.float64]]:
         keys = mix(numbers, self._salt)
@@ -129,7 +104,8 @@ class Simulation:
         while rows.start < rows.stop:
             queued = launch(particles, rows, species, self._detector, self._flown.row[slots.stop :])
             slots = Span(slots.stop, slots.stop + queued)
-            follow(particles, self._flown, slots, species, self._detector, self._trail)
+            if not self._follow(slots):
+                return NO_ROOM
             rows = Span(rows.stop, multiply(particles, rows, species, self._brood, self._conversion_chance))
         return rows.stop
 
@@ -143,6 +119,69 @@ class Simulation:
         for column, values in zip(self._particles.born, (*vertex, given.px, given.py, given.pz, 0), strict=True):
             column[rows] = values
         collisions.size[:] = sizes(given, collision, self._catalogue.table.charge[kind])
+
+
+class Simulation(Collider):
+    """Of fitted tracks."""
+
+    def __init__(
+        self, settings: SimulationSettings, field: Field, seed: int, generator: Generator | None = None
+    ) -> None:
+        super().__init__(settings, field, seed, generator)
+        self._at_once = min(int(1.5 * LONG_SLICE_TRACKS / tracks_per_collision(settings)), MOST_AT_ONCE)
+        self._trail = Ray(*np.zeros((len(Ray._fields), len(self._detector.stations.z) * WIDTH), np.float32))
+
+    def _follow(self, slots: Span) -> bool:
+        follow(self._particles, self._flown, slots, self._catalogue.table, self._detector, self._trail)
+        return True
+
+    def collide(self, first: int, times_ps: Times, particles: bool = False) -> Collided:
+        """Collisions `first`, `first + 1`, … at those times. Their tracks come by collision, and by time within one.
+
+        The truth comes whatever the settings say, and includes the table of all particles if asked.
+        """
+        batch = self.batch(first, times_ps, truth=True, particles=particles)
+        collision = batch.truth["tracks"]["collision"].astype(np.int64)
+        since = batch.time - times_ps[collision] + TRACK_TIME_LIMIT_PS
+        return batch.in_order(stable_order(collision * 4 * TRACK_TIME_LIMIT_PS + since))
+
+    def batch(self, first: int, times_ps: Times, truth: bool, particles: bool = False) -> SimulatedBatch:
+        """Good until the next call."""
+        if len(times_ps) <= self._at_once:
+            return self._batch(first, times_ps, truth, particles)
+        starts = range(0, len(times_ps), self._at_once)
+        parts = (self._batch(first + at, times_ps[at : at + self._at_once], truth, particles) for at in starts)
+        return join([part.detached() for part in parts])
+
+    def _batch(self, first: int, times_ps: Times, truth: bool, all_particles: bool) -> SimulatedBatch:
+        generated = self._generate(first, times_ps)
+        particles, count, collisions = self._particles, generated.particles, len(times_ps)
+        tracked = np.flatnonzero(particles.seen[:count] == TRACKED)
+        tracked = tracked.take(np.argsort(particles.collision.take(tracked).astype(np.uint16), kind="stable"))
+        collision = particles.collision.take(tracked)
+        slots = particles.slot.take(tracked)
+        time = times_ps.take(collision) + self._flown.track_time.take(slots)
+        if not truth:
+            return SimulatedBatch(time, self._flown.track, slots, {}, count)
+
+        books = TruthTables(particles, count, self._catalogue.table, tracked)
+        tables = {
+            "tracks": books.tracks(),
+            "decays": books.decays(*generated.primary_weights),
+            "collisions": {
+                **generated.collisions,
+                "accepted": books.accepted(collisions),
+                "tracks": np.diff(np.searchsorted(collision, np.arange(collisions + 1, dtype=np.int32))),
+                "in_core": np.ones(collisions, np.bool_),
+            },
+        }
+        return SimulatedBatch(
+            time,
+            self._flown.track,
+            slots,
+            tables | ({"particles": books.particles(self._flown)} if all_particles else {}),
+            count,
+        )
 
 
 class BeamSource:

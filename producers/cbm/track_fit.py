@@ -9,18 +9,16 @@ from typing import NamedTuple
 from flesim.producers.cbm.detector import Detector
 from flesim.producers.cbm.flight import Traveller, load_ray
 from flesim.producers.cbm.magnet import Ray, stretch
+from flesim.producers.cbm.material import CORE_WIDTH, deflection, slopes_per_angle
 from flesim.producers.cbm.random import Key, normal_pair, uniform
 from flesim.stream.data.particles import MASS, PION
 from flesim.stream.kernels.compile import inline
-from flesim.stream.kernels.functions import circle, log
-from flesim.stream.kernels.lanes import HALF, ONE, TWO, ZERO, F, Index, Mask, Real, minimum, spread, sqrt, where, width
+from flesim.stream.kernels.lanes import HALF, ONE, ZERO, F, Index, Mask, Real, spread, sqrt, where, width
 
 PION_MASS = F(MASS[PION])
 PRIOR_POSITION, PRIOR_SLOPE, PRIOR_QP = F(0.1), F(0.03), F(0.3)
 """Far wider than any result, and no wider than float32 bears. The last is relative."""
-CORE_WIDTH = F(0.95)
-"""Highland's angle is that of a Gaussian fitted to core and tail together, so the core alone is narrower."""
-DRAW_PRIOR, DRAW_MIXED, DRAW_ANGLE, DRAW_AZIMUTH, DRAW_HIT_ERROR = 190, 200, 300, 400, 500
+DRAW_PRIOR, DRAW_MIXED, DRAW_HIT_ERROR = 190, 200, 500
 
 
 class TrackState(NamedTuple):
@@ -108,25 +106,13 @@ def add_hit(fit: Fit, key: Key, station: int, detector: Detector, used: Mask) ->
 
 
 @inline
-def deflection(key: Key, station: int, tail: Real) -> tuple[Real, Real]:
-    """In units of Highland's angle: a Gaussian that goes over into Rutherford's P(> θ) ∝ 1/θ², as Molière has it."""
-    rarity = uniform(key, DRAW_ANGLE + station)
-    core = where(rarity < tail, tail, rarity)
-    angle = CORE_WIDTH * sqrt(abs(TWO * log(core)) * minimum(core / rarity, F(100)))
-    cosine, sine = circle(uniform(key, DRAW_AZIMUTH + station))
-    return angle * cosine, angle * sine
-
-
-@inline
 def scatter(fit: Fit, traveller: Traveller, ray: Ray, station: int, detector: Detector, used: Mask) -> Fit:
     along, p = stretch(ray.tx, ray.ty), traveller.p
     angle = where(used, detector.stations.scattering * sqrt(along) * abs(traveller.qp), ZERO)
     true_angle, assumed_variance = angle * traveller.slowness, angle * angle * (ONE + PION_MASS * PION_MASS / (p * p))
-    # What a deflection by a unit angle, in each of two directions at right angles, does to the slopes.
-    zero, in_plane = spread(ZERO), sqrt(ONE + ray.tx * ray.tx)
-    first = TrackState(zero, zero, along * in_plane, along * ray.tx * ray.ty / in_plane, zero)
-    second = TrackState(zero, zero, zero, along * along / in_plane, zero)
-    by_first, by_second = deflection(traveller.key, station, detector.stations.scattering_tail)
+    zero, (first_tx, first_ty, second_ty) = spread(ZERO), slopes_per_angle(ray, along)
+    first, second = TrackState(zero, zero, first_tx, first_ty, zero), TrackState(zero, zero, zero, second_ty, zero)
+    by_first, by_second = deflection(traveller.key, station, detector.stations.scattering_tail, CORE_WIDTH)
     error = plus(plus(fit.error, true_angle * by_first, first), true_angle * by_second, second)
     return Fit(error, plus_outer(plus_outer(fit.covariance, assumed_variance, first), assumed_variance, second))
 

@@ -67,7 +67,7 @@ class Target(Section):
     def _moved(self, columns: Mapping[str, Any], sign: int) -> dict[str, Any]:
         moved = dict(columns)
         for axis, offset in zip(AXES, self.place, strict=True):
-            for name in (axis, f"{axis}_v0", f"hit_{axis}") if offset else ():
+            for name in (axis, f"{axis}_v0", f"hit_{axis}", f"mc_{axis}") if offset else ():
                 if name in moved:
                     moved[name] = np.add(moved[name], np.float32(sign * offset))
         return moved
