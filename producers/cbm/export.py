@@ -32,8 +32,8 @@ Tables = dict[str, dict[str, Any]]
 
 BESIDE = {"tracks": ("collisions", "particles", "decays"), "hits": ("collisions", "particles")}
 """By level."""
-HIT_BATCH_TRACKS = 16_000
-"""The collisions that would give this many tracks give some 250,000 hits."""
+HIT_BATCH_TRACKS = 8_000
+"""The collisions that would give this many tracks give some 150,000 hits."""
 BATCHES_UNWRITTEN = 6
 """How far a table's thread may lag. A row group takes five batches, so the tables are written side by side."""
 
@@ -113,6 +113,7 @@ def simulate_hit_tables(
     generator: Generator | None = None,
 ) -> dict[str, pa.Table]:
     """The `hits`, the `collisions` and, with the truth, the `particles`."""
+    collisions = collisions if generator is None else min(collisions, len(generator))
     with ThreadPoolExecutor(1) as pool:
         batches = list(_hit_batches(pool, 1, settings, field.build(target), seed, collisions, generator))
     notes = target.notes | field_notes(field)

@@ -26,6 +26,8 @@ LANDAU_WIDTH_GEV = F(0.307075e-3 / 2 * 0.49848 * 21.82)
 EXCITATION_GEV = F(173e-9)
 DENSITY_C, DENSITY_A, DENSITY_K, DENSITY_X0, DENSITY_X1 = F(4.4351), F(0.14921), F(3.2546), F(0.2014), F(2.8715)
 """Sternheimer's parameters."""
+BRAGG_POWER = F(0.8)
+"""A slow particle's dE/dx falls as this power of its kinetic energy."""
 
 
 def core_width(tail: float) -> Real:
@@ -79,6 +81,9 @@ def energy_loss(key: Key, p: Real, mass: Real, charge: Real, lengths: Real, fluc
     xi = LANDAU_WIDTH_GEV * lengths * charge * charge / beta2
     bracket = log(transfer / EXCITATION_GEV * (most / EXCITATION_GEV)) - TWO * beta2 - density_effect(beta_gamma)
     loss = xi * maximum(bracket, ONE)  # The formula fails only for particles so slow that they stop anyway.
+    # A slow particle loses more as it slows down in the layer, which ends its range.
+    kinetic = p * beta_gamma / (sqrt(gamma2) + ONE)
+    loss *= TWO / (ONE + sqrt(maximum(ONE - TWO * BRAGG_POWER * loss / (kinetic * gamma2), ZERO)))
     if fluctuates:
         limit = maximum(most / maximum(xi, F(1e-12)), ONE)
         hardest = minimum(ONE / uniform(key, 0), limit) - ONE - log(limit)

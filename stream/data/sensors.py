@@ -58,8 +58,8 @@ def sensors_of(geometry: TrackerGeometry) -> Sensors:
 
 def _half_ladder(x: float, start: float, stop: float) -> list[tuple[float, float]]:
     """The centre and active length of each sensor from y = start to stop. The last is the shortest that gets there."""
-    sensors = []
-    while start + OVERLAP_CM < stop:
+    sensors: list[tuple[float, float]] = []
+    while not sensors or start + OVERLAP_CM < stop:
         distance = math.hypot(x, start)
         length = next(size for size, upto in LENGTHS_CM.items() if distance < upto or start + size - RIM_CM >= stop)
         sensors.append((start + (length - RIM_CM) / 2, length - RIM_CM))
@@ -78,7 +78,7 @@ def strip_coordinates(x: Any, y: Any) -> tuple[Any, Any]:
 
 def round_the_back(distance: float) -> float:
     """A distance across the back strips, by the shorter way round."""
-    return distance - ACTIVE_WIDTH_CM * math.floor(distance / ACTIVE_WIDTH_CM + 0.5)
+    return float(distance - ACTIVE_WIDTH_CM * np.rint(distance * (1 / ACTIVE_WIDTH_CM)))
 
 
 def stereo_covariance(front_variance: Any, back_variance: Any) -> tuple[Any, Any, Any]:

@@ -88,65 +88,63 @@ def draw_response(key: Key, out: Array) -> None:
 
 
 @inline
-def _touch(signals: StripSignals, a: int, b: int, back: bool) -> bool:
-    """Whether their strips overlap or are adjacent."""
-    reach = signals.last_strip[b] - signals.first_strip[a] + 1
-    if back:
-        reach %= STRIPS
-    spans = signals.last_strip[a] - signals.first_strip[a] + signals.last_strip[b] - signals.first_strip[b]
-    return bool(0 <= reach <= spans + 2)
-
-
-@inline
 def _leader(leaders: Array, signal: int) -> int:
     while leaders[signal] != signal:
         signal = leaders[signal]
     return signal
 
 
-@compiled
-def merge(signals: StripSignals, back: bool) -> tuple[Array, Array, Array]:
-    """For each signal, the largest in its cluster; and at that one's row, the cluster's measured time and position."""
-    count = len(signals.sensor)
-    leaders = np.arange(count)
-    for a in range(count):
-        for b in range(a + 1, count):
-            if signals.sensor[b] != signals.sensor[a] or signals.time[b] - signals.time[a] > CLUSTER_WINDOW_PS:
+@kernel
+def merge(signals: StripSignals, back: bool, leaders: Array) -> None:
+    """`leaders` holds each signal's own row, and gets that of the largest in its cluster."""
+    sensor, time, first, last = signals.sensor, signals.time, signals.first_strip, signals.last_strip
+    wrap = STRIPS - 1 if back else -1
+    for a in range(len(sensor)):
+        for b in range(a + 1, len(sensor)):
+            if sensor[b] != sensor[a] or time[b] - time[a] > CLUSTER_WINDOW_PS:
                 break
-            if _touch(signals, a, b, back):
-                first, second = _leader(leaders, a), _leader(leaders, b)
-                larger = first if signals.deposit[first] >= signals.deposit[second] else second
-                leaders[first] = leaders[second] = larger
+            # From the strip before a's first to b's last. It spans no more than both if they overlap or are adjacent.
+            reach = (last[b] - first[a] + 1) & wrap
+            if (reach >= 0) & (reach <= last[a] - first[a] + last[b] - first[b] + 2):
+                one, other = _leader(leaders, a), _leader(leaders, b)
+                leaders[one] = leaders[other] = one if signals.deposit[one] >= signals.deposit[other] else other
+    for signal in range(len(sensor)):
+        leaders[signal] = _leader(leaders, signal)
 
-    deposit, delay, offset = np.zeros(count), np.zeros(count), np.zeros(count)
-    for signal in range(count):
-        leaders[signal] = leader = _leader(leaders, signal)
+
+@compiled
+def measure(signals: StripSignals, leaders: Array) -> tuple[Array, Array, Array]:
+    """Each cluster's leader, time and position: the means weighted by the deposits, with the leader's errors."""
+    deposit, delay, offset = np.zeros(len(leaders)), np.zeros(len(leaders)), np.zeros(len(leaders))
+    for signal, leader in enumerate(leaders):
         weight = max(signals.deposit[signal], LEAST_DEPOSIT_GEV)
         deposit[leader] += weight
-        delay[leader] += weight * (signals.time[signal] - signals.time[leader])
-        offset[leader] += weight * round_the_back(signals.position[signal] - signals.position[leader])
-    time, position = signals.time.copy(), signals.position + signals.position_error
-    for signal in range(count):
-        if leaders[signal] == signal:
-            time[signal] += round(delay[signal] / deposit[signal] + signals.time_error[signal])
-            position[signal] += offset[signal] / deposit[signal]
-    return leaders, time, position
+        if leader != signal:
+            delay[leader] += weight * (signals.time[signal] - signals.time[leader])
+            offset[leader] += weight * round_the_back(signals.position[signal] - signals.position[leader])
+    rows = np.flatnonzero(deposit)
+    time, position = np.empty(len(rows), np.int64), np.empty(len(rows))
+    for place, row in enumerate(rows):
+        time[place] = signals.time[row] + round(delay[row] / deposit[row] + signals.time_error[row])
+        position[place] = signals.position[row] + offset[row] / deposit[row] + signals.position_error[row]
+    return rows, time, position
 
 
 @kernel
 def pair(front: SideClusters, back: SideClusters, lengths: Array, window: int, out: Array, y: Array) -> int:
     """Counts the pairs that cross in their sensor in time, and writes their rows and their y while there is room."""
     count = first = 0
+    sensors, times, positions = back.sensor, back.time, back.position
     for f in range(len(front.sensor)):
-        sensor, time = front.sensor[f], front.time[f]
-        while first < len(back.sensor) and (back.sensor[first], back.time[first]) < (sensor, time - window):
+        sensor, time, position = front.sensor[f], front.time[f], front.position[f]
+        while first < len(sensors) and (sensors[first], times[first]) < (sensor, time - window):
             first += 1
-        if not 0 <= front.position[f] <= ACTIVE_WIDTH_CM:
+        if not 0 <= position <= ACTIVE_WIDTH_CM:
             continue
-        for b in range(first, len(back.sensor)):
-            if back.sensor[b] != sensor or back.time[b] > time + window:
+        for b in range(first, len(sensors)):
+            if sensors[b] != sensor or times[b] > time + window:
                 break
-            height = round_the_back(back.position[b] - front.position[f]) * (1 / STEREO_SLOPE)
+            height = round_the_back(positions[b] - position) * (1 / STEREO_SLOPE)
             if count < len(y):
                 out[0, count], out[1, count], y[count] = f, b, height
             count += 2 * abs(height) <= lengths[sensor]
@@ -172,12 +170,13 @@ def by_sensor_and_time(sensor: Array, time: Array) -> Array:
 
 def cluster(signals: StripSignals, back: bool) -> tuple[SideClusters, Array]:
     """The clusters, and the one that each signal is in."""
-    leaders, time, position = merge(signals, back)
-    rows = np.flatnonzero(leaders == np.arange(len(leaders)))
-    rows = rows[by_sensor_and_time(signals.sensor[rows], time[rows])]
-    place = np.empty(len(leaders), np.int64)
+    leaders = np.arange(len(signals.sensor))
+    merge(signals, back, leaders)
+    rows, time, position = measure(signals, leaders)
+    order = by_sensor_and_time(signals.sensor[rows], time)
+    rows, place = rows[order], np.empty(len(leaders), np.int64)
     place[rows] = np.arange(len(rows))
-    return SideClusters(signals.sensor[rows], time[rows], position[rows], rows), place[leaders]
+    return SideClusters(signals.sensor[rows], time[order], position[order], rows), place[leaders]
 
 
 def make_hits(crossings: Crossings, time_ps: Array, sensors: Sensors, detector: DetectorSettings) -> FoundHits:

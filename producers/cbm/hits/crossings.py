@@ -101,17 +101,14 @@ def slowed(traveller: Traveller, path: Real, loss: Real) -> Traveller:
     t, b, kinetic = traveller, traveller.born, lanes.maximum(kinetic_energy(traveller) - loss, ZERO)
     p = where(loss > ZERO, lanes.maximum(sqrt(kinetic * (kinetic + TWO * t.mass)), AT_REST_GEV), t.p)
     born, kept = PhasePoint(b.x, b.y, b.z, b.px, b.py, b.pz, b.ct + path * t.slowness), p / t.p
-    slowness = sqrt(p * p + t.mass * t.mass) / p
+    slowness = where(loss > ZERO, sqrt(p * p + t.mass * t.mass) / p, t.slowness)
     return Traveller(t.key, born, p, t.qp / kept, t.mass, t.ctau, t.opacity, slowness, (t.life - path) * kept)
 
 
 @inline
-def scattering(
-    traveller: Traveller, ray: Ray, lengths: Real, station: int, tail: Real, core: Real
-) -> tuple[Real, Real]:
-    """The change of each slope in that many radiation lengths."""
-    angle = highland(lengths) * abs(traveller.qp) * traveller.slowness
-    first, second = deflection(traveller.key, station, tail, core)
+def scattering(traveller: Traveller, ray: Ray, lengths: Real, deflected: tuple[Real, Real]) -> tuple[Real, Real]:
+    """The change of each slope in that many radiation lengths, for a deflection in units of Highland's angle."""
+    angle, (first, second) = highland(lengths) * abs(traveller.qp) * traveller.slowness, deflected
     first_tx, first_ty, second_ty = slopes_per_angle(ray, stretch(ray.tx, ray.ty))
     return angle * first * first_tx, angle * (first * first_ty + second * second_ty)
 
@@ -150,6 +147,7 @@ def traverse(
     ray, path, depth, decayed, crossed, hits = set_off(traveller, detector)
     along, charged, flying = stretch(ray.tx, ray.ty), traveller.qp != ZERO, spread(True)
     met, awaited, qp_before, kick_x, kick_y = spread(False), spread(False), traveller.qp, spread(ZERO), spread(ZERO)
+    deflected = spread(ZERO), spread(ZERO)
     for plane in range(len(planes.z)):
         if not lanes.count(flying):
             break
@@ -165,6 +163,7 @@ def traverse(
         if layer == 0:
             met, awaited, qp_before = spread(False), spread(False), traveller.qp
             kick_x, kick_y = spread(ZERO), spread(ZERO)
+            deflected = deflection(traveller.key, station, stations.scattering_tail, transport.core_width)
 
         if layer == MIDDLE:
             awaited = here & sensor_ahead(transport, plane, ray)
@@ -182,18 +181,20 @@ def traverse(
                 count += lanes.count(seen)
 
         meets &= unless(met)
+        if not lanes.count(meets):
+            continue
         met |= meets
         lengths = where(meets, stations.thickness * along, ZERO)
         depth -= traveller.opacity * lengths
         flying &= depth >= ZERO
-        # Never skipped, so that a particle's rounding does not depend on its neighbours in the lanes.
         lengths = where(flying & charged, lengths, ZERO)
-        by_x, by_y = scattering(traveller, ray, lengths, station, stations.scattering_tail, transport.core_width)
+        by_x, by_y = scattering(traveller, ray, lengths, deflected)
         ray, kick_x, kick_y = Ray(ray.x, ray.y, ray.z, ray.tx + by_x, ray.ty + by_y), kick_x + by_x, kick_y + by_y
         key, charge = skipped(traveller.key, DRAW_LOSS + 3 * station), traveller.qp * traveller.p
         loss = energy_loss(key, traveller.p, traveller.mass, charge, lengths, transport.fluctuates)
         traveller = slowed(traveller, where(meets, path, ZERO), loss)
-        path, along, stops = where(meets, ZERO, path), stretch(ray.tx, ray.ty), meets & (traveller.p <= AT_REST_GEV)
+        path, along = where(meets, ZERO, path), where(meets, stretch(ray.tx, ray.ty), along)
+        stops = meets & (traveller.p <= AT_REST_GEV)
         decayed |= stops & (traveller.ctau < ALWAYS_DECAYS_CM)
         flying &= unless(stops) & (along < STEEPEST)
     return traveller, Journey(ray, path, depth, decayed, crossed, hits), count

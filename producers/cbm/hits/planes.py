@@ -36,11 +36,9 @@ class SensorGrid(NamedTuple):
 
 
 def planes_of(detector: Detector) -> Planes:
-    rows = []
+    rows, in_station = [], sorted([(0.0, MIDDLE), *zip(LAYERS_CM, range(LAYERS), strict=True)])
     for slab, (z, station) in enumerate(zip(detector.magnet.z_end, detector.stations.after_slab, strict=True)):
-        layers = (
-            [(0.0, NO_SENSORS)] if station < 0 else sorted([(0.0, MIDDLE), *zip(LAYERS_CM, range(LAYERS), strict=True)])
-        )
+        layers = [(0.0, NO_SENSORS)] if station < 0 else in_station
         rows += [(float(z) + offset, slab, station, layer) for offset, layer in layers]
     columns = np.array(rows).T.copy()
     return Planes(columns[0].astype(np.float32), *columns[1:].astype(np.int64))
