@@ -10,7 +10,10 @@ import pytest
 from typer.testing import CliRunner
 
 from flesim.cli import build_app
+from flesim.producers.cbm.export import simulate_hits
+from flesim.producers.cbm.settings import SimulationSettings
 from flesim.stream.errors import BadInput
+from flesim.stream.io.fields import FieldSettings
 from flesim.stream.io.formats import notes_of
 from flesim.stream.io.tables import read_table
 from flesim.stream.io.tracks import read_tracks
@@ -86,6 +89,7 @@ def test_a_generators_file_goes_through_the_detector(tmp_path):
     ("arguments", "message"),
     [
         ([], "--events"),
+        (["--events", 1, "--level", "strips"], "tracks or hits"),
         (["--events", 1, "--field-tesla", 0], "no momentum"),
         (["gluex", "--events", 1], "pid simulate"),
     ],
@@ -113,3 +117,30 @@ def test_a_failed_write_names_its_own_file_and_leaves_no_other(written, tmp_path
     assert done.returncode == 1
     assert re.search(r"\bt(\.particles)?\.\w+ was not written", done.stderr), done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_hits_are_the_same_for_any_threads_and_without_truth(tmp_path):
+    common = ("--level", "hits", "--events", 200, "--set", "target.z=-44")
+    simulate(*common, "--out", tmp_path / "one.parquet")
+    simulate(*common, "--threads", 3, "--out", tmp_path / "three.parquet")
+    simulate(*common, "--set", "simulation.truth=false", "--out", tmp_path / "bare.parquet")
+    assert len(list(tmp_path.iterdir())) == 7
+    for name in ("parquet", "collisions.parquet", "particles.parquet"):
+        np.testing.assert_equal(columns(tmp_path / f"three.{name}"), columns(tmp_path / f"one.{name}"))
+    hits = columns(tmp_path / "one.parquet")
+    np.testing.assert_equal(columns(tmp_path / "bare.parquet"), {k: v for k, v in hits.items() if "mc_" not in k})
+    collisions = columns(tmp_path / "one.collisions.parquet")
+    np.testing.assert_array_equal(hits["event"], np.repeat(np.arange(200), collisions["hits"]))
+    assert hits["z"].min() == -14.5
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "root"])
+def test_each_format_holds_the_hits_that_are_made_in_memory(tmp_path, suffix):
+    simulate("--level", "hits", "--events", 4, "--seed", 2, "--field-tesla", -1, "--out", tmp_path / f"h.{suffix}")
+    made, read = (
+        simulate_hits(SimulationSettings(), FieldSettings(tesla=-1), 2, 4),
+        read_table(tmp_path / f"h.{suffix}"),
+    )
+    assert notes_of(read.schema) == notes_of(made.schema)
+    for name in made.schema.names:
+        np.testing.assert_array_equal(read[name].to_numpy().astype(made[name].to_numpy().dtype), made[name].to_numpy())
