@@ -1,6 +1,6 @@
 """The track finder: passes over an event's hits, from the easiest tracks to the hardest.
 
-In a pass each station in turn, from the last, starts seeds. They are followed inwards and outwards, and the best
+In a pass some stations in turn, from the last, start seeds. They are followed inwards and outwards, and the best
 candidates become tracks. A hit shares its clusters with the fakes around it, so each track clears many hits away.
 """
 
@@ -13,28 +13,33 @@ from flesim.consumers.cbm.tracking.following import (
     Candidates,
     Progress,
     follow,
-    progress_at,
     start_following,
     store_progress,
 )
 from flesim.consumers.cbm.tracking.index import (
-    BACK,
     FIRST,
-    FRONT,
-    ROW,
     STOP,
     HitIndex,
     drop_used,
 )
 from flesim.consumers.cbm.tracking.seeds import Search, Tracking, find_seeds
+from flesim.consumers.cbm.tracking.selection import Ranking, select
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel, real
 from flesim.stream.kernels.lanes import ZERO, Array, F, indices, load, spread, store, width
 
-SEARCHES = (Search(2, 0, 6, 0.6, 5, 0, 4, 0, 3),)
-RANKS_PER_HIT = 16
+ONCE = MOST_STATIONS
+SEARCHES = (
+    Search(most_qp=1 / 0.5, swerve=0, least_hits=6, most_chi2=4, shared=0, skipped=0, stride=ONCE),
+    Search(most_qp=1 / 0.4, swerve=0, least_hits=5, most_chi2=4, shared=0, skipped=3, stride=ONCE),
+    Search(most_qp=1 / 0.3, swerve=0, least_hits=4, most_chi2=3, shared=0, skipped=1, stride=2),
+    Search(most_qp=1 / 0.7, swerve=0.15, least_hits=4, most_chi2=3.5, shared=1, skipped=0, stride=2),
+    Search(most_qp=1 / 0.1, swerve=0, least_hits=4, most_chi2=2.5, shared=-1, skipped=0, stride=2),
+    Search(most_qp=1 / 0.2, swerve=0.35, least_hits=4, most_chi2=3, shared=-1, skipped=1, stride=2),
+)
+"""Four hits in a row hold a seed from either of two stations, so every second one will do."""
 STALE_SHARE = 0.2
 """The index is cleared of used hits once about this share of it has become so."""
 
@@ -48,57 +53,7 @@ class Scratch(NamedTuple):
     candidates: Candidates
     live: Array
     """The stations that have hits."""
-    ranks: Array
-
-
-@inline
-def _rank(progress: Progress, search: Search) -> int:
-    """The longest first, and among them the best. −1 for a candidate that is too poor."""
-    share = progress.chi2 / (F(2) * progress.hits - F(5)) / search.most_chi2
-    return int((MOST_STATIONS - progress.hits + share) * RANKS_PER_HIT) if share < 1 else -1
-
-
-@kernel
-def _select(
-    index: HitIndex, search: Search, scratch: Scratch, size: int, stations: int, out: Tracks, found: int
-) -> int:
-    """Candidates take their clusters in order of rank. Returns the new number of tracks."""
-    own, ranks, order, rank_of = scratch.candidates, scratch.ranks, scratch.pairs[0], scratch.pairs[1]
-    lowest, highest = (MOST_STATIONS - stations) * RANKS_PER_HIT, (MOST_STATIONS - 2) * RANKS_PER_HIT
-    ranks[lowest : highest + 1] = 0
-    good = 0
-    for place in range(size):
-        rank_of[place] = rank = _rank(progress_at(own.progress, place), search)
-        ranks[rank + 1] += 1
-    for rank in range(lowest + 1, highest + 1):
-        ranks[rank], good = good, good + ranks[rank]
-    for place in range(size):
-        if rank_of[place] >= 0:
-            order[ranks[rank_of[place] + 1]] = place
-            ranks[rank_of[place] + 1] += 1
-    for place in order[:good]:
-        progress = progress_at(own.progress, place)
-        number, shared, gaps, pending = np.uint32(progress.number), 0, 0, -MOST_STATIONS
-        for station in range(stations):
-            hit = own.hits[station, number]
-            if hit >= 0:
-                shared += index.used[np.uint32(index.whole[FRONT, np.uint32(hit)])]
-                shared += index.used[np.uint32(index.whole[BACK, np.uint32(hit)])]
-                gaps, pending = gaps + max(pending, 0), 0
-            else:
-                pending += index.planes[1, station] >= 0
-        if shared > (progress.hits - 3) // 2 or (gaps and progress.hits < 5):
-            continue
-        for station in range(stations):
-            hit = own.hits[station, number]
-            out.rows[station, found] = -1
-            if hit >= 0:
-                index.used[np.uint32(index.whole[FRONT, np.uint32(hit)])] = 1
-                index.used[np.uint32(index.whole[BACK, np.uint32(hit)])] = 1
-                out.rows[station, found] = index.whole[ROW, np.uint32(hit)]
-        out.qp[found] = progress.qp
-        found += 1
-    return found
+    ranking: Ranking
 
 
 @inline
@@ -117,11 +72,11 @@ def _candidates_from(of: Tracking, search: Search, scratch: Scratch, outer: int,
         store(own.hits[c], load(scratch.seeds[2], start, size), start, size)
         progress = Progress(real(indices(start)), spread(F(3)), spread(ZERO), load(own.progress[3], start, size))
         store_progress(own.progress, progress, start, size)
-    size = start_following(of, search, (a, b, c), own, size, np.bool_(True))
+    size = start_following(of, (a, b, c), own, size, np.bool_(True))
     size = follow(of, search, c - 1, first, np.int64(-1), last - a, own, size)
     if a == last or size == 0:
         return size
-    size = start_following(of, search, (c, b, a), own, size, np.bool_(False))
+    size = start_following(of, (c, b, a), own, size, np.bool_(False))
     return follow(of, search, a + 1, last, np.int64(1), np.int64(0), own, size)
 
 
@@ -148,7 +103,7 @@ def find_tracks(of: Tracking, searches: Array, scratch: Scratch, out: Tracks, fo
             size = _candidates_from(of, search, scratch, outer, live)
             is_cut_short |= size < 0
             if size > 0:
-                found = _select(index, search, scratch, size, stations, out, found)
+                found = select(of, search, scratch.candidates, size, scratch.ranking, stations, out, before, found)
     for station in range(stations, len(out.rows)):
         out.rows[station, before:found] = -1
     return found, is_cut_short

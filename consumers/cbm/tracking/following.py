@@ -114,15 +114,13 @@ def _hit(of: Tracking, hit: Index) -> Hit:
 
 
 @inline
-def _scattered(of: Tracking, search: Search, track: Estimate, stations: Real) -> Estimate:
+def _scattered(of: Tracking, track: Estimate, stations: Real) -> Estimate:
     qp = track.value.qp
-    return scatter(track, stations * scattering(of.material, track.value, qp, inverse_beta2(search, qp)))
+    return scatter(track, stations * scattering(of.material, track.value, qp, inverse_beta2(qp)))
 
 
 @kernel
-def start_following(
-    of: Tracking, search: Search, stations: tuple[int, int, int], own: Candidates, size: int, is_new: bool
-) -> int:
+def start_following(of: Tracking, stations: tuple[int, int, int], own: Candidates, size: int, is_new: bool) -> int:
     """Filters each candidate's hits in those stations, in that order. Returns how many are to be followed."""
     kept = 0
     for start in range(0, size, width()):
@@ -137,7 +135,7 @@ def start_following(
             measured = _hit(of, hit)
             track, added = update(predict(of.field, track, measured.at.z), measured, spread(True))
             crossed = abs(stations[2] - stations[1]) if place == 1 else 1
-            track, chi2 = _scattered(of, search, track, F(crossed)), chi2 + added
+            track, chi2 = _scattered(of, track, F(crossed)), chi2 + added
             time += gather(of.index.reals[TIME], hit)
         progress = Progress(progress.number, progress.hits, chi2 if is_new else progress.chi2, progress.qp)
         goes_on = (indices(start) < size) & (chi2 < GATE)
@@ -214,7 +212,7 @@ def follow(
             time += where(is_found, F(0.3) * (gather(index.reals[TIME], hit) - time), ZERO)
             goes_on = is_there & (gaps <= MOST_GAPS) & (hits + ahead >= search.least_hits)
             ends = is_there & unless(goes_on) & (hits + F(to_come) >= search.least_hits)
-            track = _scattered(of, search, track, ONE)
+            track = _scattered(of, track, ONE)
             _pack(own.following, Following(track, progress, gaps, time), kept, goes_on)
             pack_progress(own.progress, progress, ended, ends)
             kept, ended = kept + count(goes_on), ended + count(ends)

@@ -244,6 +244,7 @@ def sort_hits(
     in_use = clusters if alone else fronts + backs
     index.used[fronts + backs : in_use] = 0
     searched = _without_overfull(spare, kept, most_in_cluster, index.used, in_use)
+    index.reals[:, 0], index.whole[ROW, 0] = ONE, first  # Hit 0 is what idle lanes look up
     _counting_sort(spare, searched, index)
     _measure_stations(index)
     return Sorting(size - kept, kept - searched, clusters)
@@ -298,7 +299,7 @@ def _counting_sort(spare: HitIndex, size: int, index: HitIndex) -> None:
         store(index.whole[BIN], (key & -MOST_BINS) * 2 + ((key & MOST_BINS - 1) >> shift) + 1, start, size)
     for hit in range(size):
         starts[_cell(index.whole[BIN, hit])] += 1
-    filled = 0
+    filled = 1
     for station in range(MOST_STATIONS):
         own = index.starts[station]
         index.stations[FIRST, station] = own[0] = filled

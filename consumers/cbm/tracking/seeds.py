@@ -58,7 +58,10 @@ from flesim.stream.kernels.lanes import (
     width,
 )
 
-PION_MASS = MASS[PION]
+HEAVY_GEV, PION_GEV = F(0.6), F(MASS[PION])
+MOST_SCATTERING = F(5)
+"""The search allows for the scattering of a heavy particle, up to this 1/βp in 1/GeV. One that scattered more would
+soon stop, so a slower track is taken for a pion."""
 SIGMAS = F(3.5)
 WIDEST = F(0.9)
 """The largest nx or ny that a window reaches to."""
@@ -75,14 +78,10 @@ class Search(NamedTuple):
     swerve: Real
     """How far a track's direction may be from that of one which comes from the target. 0 for primaries."""
     least_hits: Real
-    mass: Real
-    """For the scattering, in GeV."""
-    most_scattering: Real
-    """As 1/βp, in 1/GeV. A heavy particle that scattered more would stop, so a slower track is taken for a pion."""
-    shared: Real
-    """Hits with one cluster that a track has already: 1 if seeds may have them, 0 if only their tracks, else −1."""
     most_chi2: Real
     """Of a track, per degree of freedom."""
+    shared: Real
+    """Hits with one cluster that a track has already: 1 if seeds may have them, 0 if only their tracks, else −1."""
     skipped: Real
     stride: Real
     """Seeds start in every so many stations, from the last but so many."""
@@ -105,15 +104,15 @@ class Tracking(NamedTuple):
 
 
 @inline
-def inverse_beta2(search: Search, qp: Real) -> Real:
+def inverse_beta2(qp: Real) -> Real:
     qp2 = qp * qp
-    heavy = minimum(search.most_scattering * search.most_scattering / qp2, ONE + search.mass * search.mass * qp2)
-    return maximum(heavy, ONE + F(PION_MASS**2) * qp2)
+    heavy = minimum(MOST_SCATTERING * MOST_SCATTERING / qp2, ONE + HEAVY_GEV * HEAVY_GEV * qp2)
+    return maximum(heavy, ONE + PION_GEV * PION_GEV * qp2)
 
 
 @inline
-def _angle(of: Tracking, search: Search, qp: Real) -> Real:
-    return of.material.angle * abs(qp) * sqrt(inverse_beta2(search, qp))
+def _angle(of: Tracking, qp: Real) -> Real:
+    return of.material.angle * abs(qp) * sqrt(inverse_beta2(qp))
 
 
 @inline
@@ -189,7 +188,7 @@ def _hits_in_windows(of: Tracking, station: int, windows: int, shared: Real, own
 def _aim(of: Tracking, search: Search, qp: Real, ny: Real, z: Real) -> Real:
     """How far a track's direction at z may be from that of a helix through the target's centre."""
     bend = qp * z * of.strongest
-    return BEAM_SPOT_CM / z + search.swerve + SIGMAS * _angle(of, search, qp) + abs(ny) * bend * bend * F(1 / 24)
+    return BEAM_SPOT_CM / z + search.swerve + SIGMAS * _angle(of, qp) + abs(ny) * bend * bend * F(1 / 24)
 
 
 @inline
@@ -228,7 +227,7 @@ def _aim_pairs(of: Tracking, search: Search, inner: int, singles: Array, outer: 
         aim = _aim(of, search, minimum(abs(qp) + search.swerve * per_kink, search.most_qp), b.y / b.z, a.z)
         points = (indices(start) < size) & (abs(kink) < aim + SIGMAS * sqrt(TWO * index.typical[1] * per_step2))
         qp_range = F(0.08) * abs(qp) + per_kink * aim
-        angle = F(1.2) * _angle(of, search, minimum(abs(qp) + qp_range, search.most_qp))
+        angle = F(1.2) * _angle(of, minimum(abs(qp) + qp_range, search.most_qp))
         slack_x = SIGMAS * sqrt(angle * angle + F(6) * index.typical[0] * per_step2)
         slack_y = SIGMAS * sqrt(angle * angle + F(6) * index.typical[1] * per_step2)
         place = _window(of.field, a, b, z, qp, qp_range, (slack_x, slack_y))
@@ -255,7 +254,7 @@ def find_seeds(
         hit, next_hit = gather(outer, pair), gather(centre, pair)
         a, b, c = point_of(index, hit), point_of(index, next_hit), point_of(index, last)
         qp, kink, _ = _qp_through(of.field, a, b, c)
-        angle, step = F(1.3) * _angle(of, search, qp), HALF * (a.z - c.z)
+        angle, step = F(1.3) * _angle(of, qp), HALF * (a.z - c.z)
         variance = angle * angle + F(6) * index.typical[1] / (step * step)
         fits = (indices(start) < triplets) & (kink * kink < SIGMAS * SIGMAS * variance)
         fits &= abs(qp) < F(1.2) * search.most_qp

@@ -9,7 +9,7 @@ from flesim.consumers.cbm.kalman.field_model import FieldModel, fit_field
 from flesim.consumers.cbm.settings import TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
 from flesim.consumers.cbm.tracking.filter import Point
-from flesim.consumers.cbm.tracking.finding import RANKS_PER_HIT, SEARCHES, Scratch, find_tracks
+from flesim.consumers.cbm.tracking.finding import SEARCHES, Scratch, find_tracks
 from flesim.consumers.cbm.tracking.fit import SUSPECTS, FittedTrack, Fitting, Tracks, fit_tracks, remove_outliers
 from flesim.consumers.cbm.tracking.following import Candidates, Following, Progress
 from flesim.consumers.cbm.tracking.index import (
@@ -23,6 +23,7 @@ from flesim.consumers.cbm.tracking.index import (
 )
 from flesim.consumers.cbm.tracking.material import material_of
 from flesim.consumers.cbm.tracking.seeds import Tracking
+from flesim.consumers.cbm.tracking.selection import RANKS_PER_HIT, Ranking
 from flesim.stream.data.columns import Array, Columns, columns_of
 from flesim.stream.data.field import KAPPA, Field
 from flesim.stream.data.geometry import ORIGIN, Target
@@ -182,9 +183,10 @@ class Tracker:
         bins = space.table("bins", 2, room, np.int32)
         of = Tracking(hits, field, self._material, index, windows, bins, seeds, self._strongest)
         fitting = Fitting(hits, field, self._material, F(settings.mass), space.column("planes", events * MOST_STATIONS))
+        pairs = space.table("pairs", 4, room, np.int32)
         scratch = Scratch(
             self._index("spare", most, 0),
-            space.table("pairs", 4, room, np.int32),
+            pairs,
             space.table("seeds", 3, seeds, np.int32),
             Candidates(
                 space.table("hits", stations, seeds, np.int32),
@@ -192,7 +194,9 @@ class Tracker:
                 space.table("following", len(leaves(Following)), seeds),
             ),
             np.zeros(MOST_STATIONS + 1, np.int32),
-            np.zeros(MOST_STATIONS * RANKS_PER_HIT, np.int32),
+            Ranking(
+                np.zeros(MOST_STATIONS * RANKS_PER_HIT, np.int32), pairs[0], pairs[1], space.column("slopes", most)
+            ),
         )
         limits = _Limits(settings.max_hits, settings.max_cluster_hits, settings.remove_outliers)
         tracks = self._tracks("found", stations, len(columns["z"]) // 3)
