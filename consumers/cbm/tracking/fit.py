@@ -145,7 +145,7 @@ def fit_tracks(of: Fitting, tracks: Tracks, first: int, stop: int) -> None:
     for start in range(first, stop, width()):
         last, before, first_station, last_station = _last_two(tracks.rows, start, stop)
         qp, planes = load(tracks.qp, start, stop), load(tracks.event, start, stop) * MOST_STATIONS
-        inverse_beta2 = ONE + of.mass * of.mass * qp * qp
+        per_beta_p2 = qp * qp * (ONE + of.mass * of.mass * qp * qp)
         track = begin(of.field, _hit(of.hits, last), _hit(of.hits, before).at, qp)
         weights, time = _timed(of.hits, last, spread(True))
         chi2 = worst = worst_station = spread(ZERO)
@@ -161,7 +161,7 @@ def fit_tracks(of: Fitting, tracks: Tracks, first: int, stop: int) -> None:
 
             track = predict(of.field, track, z)
             track, added = update(track, hit, has_hit)
-            track = scatter(track, crossed * scattering(of.material, track.value, qp, inverse_beta2))
+            track = scatter(track, crossed * scattering(of.material, track.value, per_beta_p2))
             track = before_loss(of.material, track, qp, of.mass, crossed)
 
             worst, worst_station = maximum(worst, added), where(added > worst, F(station), worst_station)

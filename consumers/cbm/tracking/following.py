@@ -34,7 +34,7 @@ from flesim.consumers.cbm.tracking.index import (
     with_errors,
 )
 from flesim.consumers.cbm.tracking.material import scattering
-from flesim.consumers.cbm.tracking.seeds import Search, Tracking, inverse_beta2
+from flesim.consumers.cbm.tracking.seeds import Search, Tracking, per_beta_p2
 from flesim.stream.kernels import functions, records
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel, real, truncated
@@ -115,8 +115,7 @@ def _hit(of: Tracking, hit: Index) -> Hit:
 
 @inline
 def _scattered(of: Tracking, track: Estimate, stations: Real) -> Estimate:
-    qp = track.value.qp
-    return scatter(track, stations * scattering(of.material, track.value, qp, inverse_beta2(qp)))
+    return scatter(track, stations * scattering(of.material, track.value, per_beta_p2(track.value.qp)))
 
 
 @kernel

@@ -36,12 +36,12 @@ def material_of(thickness: float) -> Material:
 
 
 @inline
-def scattering(material: Material, track: Parameters, qp: Real, inverse_beta2: Real) -> Real:
-    """The variance of the angle in one plane."""
+def scattering(material: Material, track: Parameters, per_beta_p2: Real) -> Real:
+    """The variance of the angle in one plane, from 1/(βp)²."""
     secant = slopes(track.nx, track.ny).secant
     log_secant = ONE - secant * (ONE - track.nx * track.nx - track.ny * track.ny)  # To first order
-    angle = (material.angle + material.angle_per_log * log_secant) * qp
-    return angle * angle * secant * inverse_beta2
+    angle = material.angle + material.angle_per_log * log_secant
+    return angle * angle * secant * per_beta_p2
 
 
 @inline

@@ -32,6 +32,7 @@ from flesim.consumers.cbm.tracking.index import (
 )
 from flesim.consumers.cbm.tracking.material import Material
 from flesim.stream.data.particles import MASS, PION
+from flesim.stream.kernels import records
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel
 from flesim.stream.kernels.lanes import (
@@ -87,6 +88,16 @@ class Search(NamedTuple):
     """Seeds start in every so many stations, from the last but so many."""
 
 
+class Pair(NamedTuple):
+    outer: Point
+    centre: Point
+    qp: Real
+    qp_range: Real
+
+
+_load_pair, _pack_pair = records.reader(Pair, load), records.writer(Pair, pack)
+
+
 class Tracking(NamedTuple):
     """What every step of the search needs."""
 
@@ -98,21 +109,25 @@ class Tracking(NamedTuple):
     """Scratch: a Window and three more numbers for each track in hand."""
     bins: Array
     """Scratch: their first and last bins."""
+    pairs: Array
+    """Scratch: a table of Pair."""
     most_seeds: int
     strongest: Real
     """κ times the field at its strongest, in GeV/c per cm."""
 
 
 @inline
-def inverse_beta2(qp: Real) -> Real:
+def per_beta_p2(qp: Real) -> Real:
+    """1/(βp)², as the search allows for it."""
     qp2 = qp * qp
-    heavy = minimum(MOST_SCATTERING * MOST_SCATTERING / qp2, ONE + HEAVY_GEV * HEAVY_GEV * qp2)
-    return maximum(heavy, ONE + PION_GEV * PION_GEV * qp2)
+    heavy = minimum(qp2 * (ONE + HEAVY_GEV * HEAVY_GEV * qp2), MOST_SCATTERING * MOST_SCATTERING)
+    return maximum(heavy, qp2 * (ONE + PION_GEV * PION_GEV * qp2))
 
 
 @inline
-def _angle(of: Tracking, qp: Real) -> Real:
-    return of.material.angle * abs(qp) * sqrt(inverse_beta2(qp))
+def _angle2(of: Tracking, qp: Real) -> Real:
+    """The variance of the scattering angle in one station."""
+    return of.material.angle * of.material.angle * per_beta_p2(qp)
 
 
 @inline
@@ -188,7 +203,7 @@ def _hits_in_windows(of: Tracking, station: int, windows: int, shared: Real, own
 def _aim(of: Tracking, search: Search, qp: Real, ny: Real, z: Real) -> Real:
     """How far a track's direction at z may be from that of a helix through the target's centre."""
     bend = qp * z * of.strongest
-    return BEAM_SPOT_CM / z + search.swerve + SIGMAS * _angle(of, qp) + abs(ny) * bend * bend * F(1 / 24)
+    return BEAM_SPOT_CM / z + search.swerve + SIGMAS * sqrt(_angle2(of, qp)) + abs(ny) * bend * bend * F(1 / 24)
 
 
 @inline
@@ -216,26 +231,38 @@ def _target() -> Point:
 
 
 @inline
-def _aim_pairs(of: Tracking, search: Search, inner: int, singles: Array, outer: Array, centre: Array, size: int) -> int:
-    """Keeps the pairs that point to the target well enough, each with its window in the inner station."""
-    index, kept, z = of.index, 0, of.index.planes[MIDDLE, inner]
+def _pointing(of: Tracking, search: Search, singles: Array, outer: Array, centre: Array, size: int) -> int:
+    """Keeps the pairs that point to the target well enough, with the q/p that each may have."""
+    index, kept = of.index, 0
     for start in range(0, size, width()):
         hit, next_hit = gather(singles, load(outer, start, size)), load(centre, start, size)
         a, b = point_of(index, hit), point_of(index, next_hit)
         qp, kink, per_kink = _qp_through(of.field, _target(), b, a)
-        per_step2 = ONE / ((a.z - b.z) * (a.z - b.z))
         aim = _aim(of, search, minimum(abs(qp) + search.swerve * per_kink, search.most_qp), b.y / b.z, a.z)
-        points = (indices(start) < size) & (abs(kink) < aim + SIGMAS * sqrt(TWO * index.typical[1] * per_step2))
+        points = (indices(start) < size) & ((abs(kink) - aim) * (a.z - b.z) < SIGMAS * sqrt(TWO * index.typical[1]))
         qp_range = F(0.08) * abs(qp) + per_kink * aim
-        angle = F(1.2) * _angle(of, minimum(abs(qp) + qp_range, search.most_qp))
-        slack_x = SIGMAS * sqrt(angle * angle + F(6) * index.typical[0] * per_step2)
-        slack_y = SIGMAS * sqrt(angle * angle + F(6) * index.typical[1] * per_step2)
-        place = _window(of.field, a, b, z, qp, qp_range, (slack_x, slack_y))
-        _add_windows(of, inner, place, gather(index.reals[TIME], next_hit), kept, points)
+        low, high = maximum(qp - qp_range, -search.most_qp), minimum(qp + qp_range, search.most_qp)
+        points &= low < high
         pack(outer, hit, kept, points)
         pack(centre, next_hit, kept, points)
+        _pack_pair(of.pairs, Pair(a, b, HALF * (high + low), HALF * (high - low)), kept, points)
         kept += count(points)
     return kept
+
+
+@inline
+def _aim_pairs(of: Tracking, inner: int, centre: Array, size: int) -> None:
+    """Sets their windows in the inner station."""
+    index, z = of.index, of.index.planes[MIDDLE, inner]
+    for start in range(0, size, width()):
+        a, b, qp, qp_range = _load_pair(of.pairs, start, size)
+        variance, by_hits = _angle2(of, abs(qp) + qp_range) * F(1.2**2), F(6) / ((a.z - b.z) * (a.z - b.z))
+        slack = (
+            SIGMAS * sqrt(variance + by_hits * index.typical[0]),
+            SIGMAS * sqrt(variance + by_hits * index.typical[1]),
+        )
+        time = gather(index.reals[TIME], load(centre, start, size))
+        _add_windows(of, inner, _window(of.field, a, b, z, qp, qp_range, slack), time, start, spread(True))
 
 
 @kernel
@@ -247,15 +274,15 @@ def find_seeds(
     pairs = _pairs(of, search, stations[OUTER], stations[CENTRE], singles, outer, centre)
     if pairs <= 0:
         return pairs
-    pairs, pair_of = _aim_pairs(of, search, stations[INNER], singles, outer, centre, pairs), singles
+    pairs, pair_of = _pointing(of, search, singles, outer, centre, pairs), singles
+    _aim_pairs(of, stations[INNER], centre, pairs)
     triplets, kept = _hits_in_windows(of, stations[INNER], pairs, maximum(search.shared, ZERO), pair_of, inner), 0
     for start in range(0, triplets, width()):
         pair, last = load(pair_of, start, triplets), load(inner, start, triplets)
         hit, next_hit = gather(outer, pair), gather(centre, pair)
         a, b, c = point_of(index, hit), point_of(index, next_hit), point_of(index, last)
         qp, kink, _ = _qp_through(of.field, a, b, c)
-        angle, step = F(1.3) * _angle(of, qp), HALF * (a.z - c.z)
-        variance = angle * angle + F(6) * index.typical[1] / (step * step)
+        variance = F(1.3**2) * _angle2(of, qp) + F(24) * index.typical[1] / ((a.z - c.z) * (a.z - c.z))
         fits = (indices(start) < triplets) & (kink * kink < SIGMAS * SIGMAS * variance)
         fits &= abs(qp) < F(1.2) * search.most_qp
         pack(seeds[OUTER], hit, kept, fits)

@@ -22,7 +22,7 @@ from flesim.consumers.cbm.tracking.index import (
     time_origin,
 )
 from flesim.consumers.cbm.tracking.material import material_of
-from flesim.consumers.cbm.tracking.seeds import Tracking
+from flesim.consumers.cbm.tracking.seeds import Pair, Tracking
 from flesim.consumers.cbm.tracking.selection import RANKS_PER_HIT, Ranking
 from flesim.stream.data.columns import Array, Columns, columns_of
 from flesim.stream.data.field import KAPPA, Field
@@ -39,6 +39,7 @@ USUAL_REACH_CM = 110.0
 """The field is fitted this far from the target, unless there are hits beyond."""
 FITTED_TOGETHER = 128
 """Tracks are fitted once there are so many, while their hits are still in the cache."""
+_COLUMNS = {record: len(leaves(record)) for record in (Pair, Progress, Following, FittedTrack)}
 CHI2, TIME = leaves(FittedTrack).index("chi2"), leaves(FittedTrack).index("time")
 
 
@@ -168,7 +169,7 @@ class Tracker:
             self._space.table(f"{name} rows", stations, tracks, np.int32),
             self._space.column(f"{name} qp", tracks),
             self._space.column(f"{name} event", tracks, np.int32),
-            self._space.table(f"{name} fitted", len(leaves(FittedTrack)), tracks),
+            self._space.table(f"{name} fitted", _COLUMNS[FittedTrack], tracks),
         )
 
     def _track(self, columns: Columns, field: FieldModel, offsets: Array) -> tuple[Tracks, _PerEvent] | None:
@@ -181,7 +182,17 @@ class Tracker:
         hits = HitColumns._make([*given, Point(*map(F, self._target.place)), space.column("lag", len(columns["z"]))])
         index, windows = self._index("index", most, 8 * most), space.table("windows", 8, room)
         bins = space.table("bins", 2, room, np.int32)
-        of = Tracking(hits, field, self._material, index, windows, bins, seeds, self._strongest)
+        of = Tracking(
+            hits,
+            field,
+            self._material,
+            index,
+            windows,
+            bins,
+            space.table("pair", _COLUMNS[Pair], room),
+            seeds,
+            self._strongest,
+        )
         fitting = Fitting(hits, field, self._material, F(settings.mass), space.column("planes", events * MOST_STATIONS))
         pairs = space.table("pairs", 4, room, np.int32)
         scratch = Scratch(
@@ -190,8 +201,8 @@ class Tracker:
             space.table("seeds", 3, seeds, np.int32),
             Candidates(
                 space.table("hits", stations, seeds, np.int32),
-                space.table("progress", len(leaves(Progress)), seeds),
-                space.table("following", len(leaves(Following)), seeds),
+                space.table("progress", _COLUMNS[Progress], seeds),
+                space.table("following", _COLUMNS[Following], seeds),
             ),
             np.zeros(MOST_STATIONS + 1, np.int32),
             Ranking(
