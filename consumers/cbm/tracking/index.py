@@ -31,6 +31,7 @@ from flesim.stream.kernels.lanes import (
     indices,
     least,
     load,
+    minimum,
     pack,
     spread,
     sqrt,
@@ -47,7 +48,8 @@ MOST_BINS = 2048
 NEAREST_CM, FARTHEST_CM = F(1), F(210)
 """From the target, along the beam."""
 WIDEST_CM = F(1000)
-LARGEST_TYPICAL_CM2 = F(0.01)
+LARGEST_TYPICAL_CM2 = F(0.02)
+"""A hit counts for no more than this in the event's typical variance."""
 SLOWNESS_NS = F(2)
 """What a slow particle may lose against light from one station to the next."""
 NS_PER_CM = F(1 / 29.9792458)
@@ -218,12 +220,11 @@ def sort_hits(
     for start in range(first, stop, width()):
         (at, xx, yy, xy), is_good = _placed(hits, start, stop)
         var_time = load(hits.var_time, start, stop)
-        is_usual, has_time = (
-            is_good & (xx + yy < LARGEST_TYPICAL_CM2),
-            is_good & (var_time > ZERO) & (var_time < WIDEST_CM),
-        )
-        errors = where(is_usual, xx, ZERO), where(is_usual, yy, ZERO), where(is_usual, xy, ZERO)
-        sums = weighted_sum((spread(ONE), sums), (spread(ONE), (*errors, where(has_time, var_time, ZERO))))
+        has_time = is_good & (var_time > ZERO) & (var_time < INFINITY)
+        share = minimum(LARGEST_TYPICAL_CM2 / (xx + yy), ONE)
+        errors = where(is_good, xx, ZERO), where(is_good, yy, ZERO), where(is_good, xy, ZERO), spread(ZERO)
+        sums = weighted_sum((spread(ONE), sums), (where(is_good, share, ZERO), errors))
+        sums = sums[0], sums[1], sums[2], sums[3] + where(has_time, var_time, ZERO)
         timed += count(has_time)
         front, back, own = load(hits.front, start, stop), load(hits.back, start, stop), indices(start - first)
         time = where(has_time, load(hits.lag, start, stop) - flight_ns(at), NAN)

@@ -10,7 +10,15 @@ from flesim.consumers.cbm.settings import TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
 from flesim.consumers.cbm.tracking.filter import Point
 from flesim.consumers.cbm.tracking.finding import SEARCHES, Scratch, find_tracks
-from flesim.consumers.cbm.tracking.fit import SUSPECTS, FittedTrack, Fitting, Tracks, fit_tracks, remove_outliers
+from flesim.consumers.cbm.tracking.fit import (
+    LEAST_HITS,
+    SUSPECTS,
+    FittedTrack,
+    Fitting,
+    Tracks,
+    fit_tracks,
+    remove_outliers,
+)
 from flesim.consumers.cbm.tracking.following import Candidates, Following, Progress
 from flesim.consumers.cbm.tracking.index import (
     FARTHEST_CM,
@@ -37,8 +45,11 @@ from flesim.stream.kernels.records import leaves
 
 USUAL_REACH_CM = 110.0
 """The field is fitted this far from the target, unless there are hits beyond."""
+USUAL_SEEDS = 20_000
+"""Room for more is made when an event needs it."""
 FITTED_TOGETHER = 128
 """Tracks are fitted once there are so many, while their hits are still in the cache."""
+DONE, SPARSE_IDS, NO_ROOM = range(3)
 _COLUMNS = {record: len(leaves(record)) for record in (Pair, Progress, Following, FittedTrack)}
 CHI2, TIME = leaves(FittedTrack).index("chi2"), leaves(FittedTrack).index("time")
 
@@ -60,6 +71,7 @@ class FoundTracks(NamedTuple):
 class _Limits(NamedTuple):
     hits: int
     cluster_hits: int
+    seeds: int
     removes_outliers: bool
 
 
@@ -82,16 +94,18 @@ def _track_events(
     trials: Tracks,
     tracks: Tracks,
     out: _PerEvent,
-) -> bool:
-    """False if an event's cluster ids lie too far apart."""
+) -> int:
+    """It gives up early if an event's cluster ids lie too far apart, or if its seeds need more room."""
     index, found, fitted = of.index, np.int64(0), np.int64(0)
     for event in range(len(offsets) - 1):
         first, stop = offsets[event], offsets[event + 1]
         is_too_large = stop - first > limits.hits
         sorting = sort_hits(of.hits, first, first if is_too_large else stop, limits.cluster_hits, scratch.spare, index)
         if sorting.clusters > len(index.used):
-            return False
+            return SPARSE_IDS
         found, is_cut_short = find_tracks(of, searches, scratch, tracks, found)
+        if is_cut_short and of.most_seeds < limits.seeds:
+            return NO_ROOM
         out.offsets[event + 1], out.time_origin[event] = found, time_origin(of.hits, first, stop)
         out.skipped[event], out.flagged[event] = sorting.skipped, is_too_large or is_cut_short or sorting.overfull > 0
         tracks.event[out.offsets[event] : found] = event
@@ -102,7 +116,7 @@ def _track_events(
             fit_tracks(fitting, tracks, first, fitted)
             if limits.removes_outliers:
                 remove_outliers(fitting, tracks, first, fitted, trials, scratch.pairs[0])
-    return True
+    return DONE
 
 
 @kernel
@@ -127,6 +141,7 @@ class Tracker:
         self._space, self._material = Workspace(self._device), material_of(settings.thickness)
         z = np.linspace(0, USUAL_REACH_CM)
         self._strongest = F(KAPPA * np.linalg.norm(field.at(0 * z, 0 * z, z), axis=0).max())
+        self._seeds = min(USUAL_SEEDS, settings.max_seeds)
         self._searches = np.array(SEARCHES, F).T.copy()
 
     def warm_up(self) -> None:
@@ -148,9 +163,14 @@ class Tracker:
         field = FieldModel(
             *map(self._device.constant, fit_field(self._field, FARTHEST_CM if is_far else USUAL_REACH_CM))
         )
-        while (result := self._track(columns, field, offsets)) is None:
-            columns |= {name: _renumbered(columns[name], offsets) for name in CLUSTERS}
-        return _results(*result, events)
+        while True:
+            outcome, tracks, per_event = self._track(columns, field, offsets)
+            if outcome == DONE:
+                return _results(tracks, per_event, events)
+            if outcome == NO_ROOM:
+                self._seeds = min(4 * self._seeds, self.settings.max_seeds)
+            else:
+                columns |= {name: _renumbered(columns[name], offsets) for name in CLUSTERS}
 
     def _index(self, name: str, hits: int, clusters: int) -> HitIndex:
         space, room = self._space, hits + (MOST_STATIONS + 1) * LINE
@@ -172,11 +192,10 @@ class Tracker:
             self._space.table(f"{name} fitted", _COLUMNS[FittedTrack], tracks),
         )
 
-    def _track(self, columns: Columns, field: FieldModel, offsets: Array) -> tuple[Tracks, _PerEvent] | None:
-        """Memory that a batch does not reach is never touched, and so costs nothing."""
+    def _track(self, columns: Columns, field: FieldModel, offsets: Array) -> tuple[int, Tracks, _PerEvent]:
         settings, space, events, sizes = self.settings, self._space, len(offsets) - 1, np.diff(offsets)
         most = int(sizes[sizes <= settings.max_hits].max(initial=0))
-        seeds, room = settings.max_seeds, max(settings.max_seeds, most)
+        seeds, room = self._seeds, max(self._seeds, most)
         stations = min(max(int(columns["station"].max(initial=0)) + 1, 1), MOST_STATIONS)
         given = [self._device.constant(columns[name]) for name in HITS.names]
         hits = HitColumns._make([*given, Point(*map(F, self._target.place)), space.column("lag", len(columns["z"]))])
@@ -209,14 +228,13 @@ class Tracker:
                 np.zeros(MOST_STATIONS * RANKS_PER_HIT, np.int32), pairs[0], pairs[1], space.column("slopes", most)
             ),
         )
-        limits = _Limits(settings.max_hits, settings.max_cluster_hits, settings.remove_outliers)
-        tracks = self._tracks("found", stations, len(columns["z"]) // 3)
+        limits = _Limits(settings.max_hits, settings.max_cluster_hits, settings.max_seeds, settings.remove_outliers)
+        tracks = self._tracks("found", stations, len(columns["z"]) // LEAST_HITS)
         trials = self._tracks("trial", stations, SUSPECTS * FITTED_TOGETHER)
         out = _PerEvent(
             *(np.zeros(length, np.int64) for length in (events + 1, events, events)), np.zeros(events, bool)
         )
-        is_done = _track_events(of, fitting, self._searches, limits, offsets, scratch, trials, tracks, out)
-        return (tracks, out) if is_done else None
+        return _track_events(of, fitting, self._searches, limits, offsets, scratch, trials, tracks, out), tracks, out
 
 
 def _results(tracks: Tracks, out: _PerEvent, events: Events) -> FoundTracks:
