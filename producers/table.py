@@ -12,8 +12,8 @@ from flesim.stream.data.timeslice import TimeSlice
 from flesim.stream.data.tracks import EVENTS, OVERLAP_PS, PRIMARY_VERTEX, SLICE_TRACKS, Events
 from flesim.stream.data.truth import TRACK_TRUTH
 from flesim.stream.errors import BadInput
-from flesim.stream.io.ordering import OrderedTracks
-from flesim.stream.io.pieces import Piece, pieces
+from flesim.stream.io.ordering import OrderedTable
+from flesim.stream.io.pieces import TracksPiece, pieces
 from flesim.stream.io.tracks import TracksFile
 
 COLLISION_GAP_PS = 20_000
@@ -26,21 +26,21 @@ class TableStream:
 
     def __init__(self, path: Path, collisions: int | None = None, tracks: int = SLICE_TRACKS) -> None:
         self._slice_tracks = tracks
-        self._path, self._tracks = path, OrderedTracks(TracksFile(path))
+        self._path, self._tracks = path, OrderedTable(TracksFile(path))
         if not self._tracks.rows:
             raise BadInput(f"{path} holds no tracks")
         self._counts: list[int] = []
         self._cut: int | None = None
         """The key of the first collision beyond those asked for."""
         self._plan(collisions)
-        self._reader: Iterator[tuple[int, Piece]] = iter(())
-        self._latest: tuple[int, Piece] | None = None
+        self._reader: Iterator[tuple[int, TracksPiece]] = iter(())
+        self._latest: tuple[int, TracksPiece] | None = None
 
     def _plan(self, limit: int | None) -> None:
         keys: list[int] = []
         counted = bursts = 0
         per_burst = 1.0 if self._tracks.key == "event" else self._collisions_per_burst()
-        for piece in pieces(self._tracks.chunks([self._tracks.key]), self._slice_tracks, self._path):
+        for piece in pieces(TracksPiece, self._tracks.chunks([self._tracks.key]), self._slice_tracks, self._path):
             starts = self._collision_keys(piece)
             keys = [*(keys[:1] or [int(piece.rows.keys[0])]), int(piece.rows.keys[-1])]
             before = np.rint(per_burst * np.arange(bursts, bursts + len(starts) + 1)).astype(np.int64)
@@ -74,7 +74,7 @@ class TableStream:
         is_random = rates.min() > rates.max() / 4
         return 1 + float(ended.sum() / waited_ps.sum() if is_random else rates.min()) * busy_ps / bursts
 
-    def _collision_keys(self, piece: Piece) -> NDArray[np.int64]:
+    def _collision_keys(self, piece: TracksPiece) -> NDArray[np.int64]:
         keys = piece.rows.keys
         if self._tracks.key == "event":
             return keys[piece.offsets[:-1]]
@@ -100,9 +100,9 @@ class TableStream:
         truth = {} if known is None else {"tracks": _truth_batch(events, *known.values())}
         return TimeSlice(number, self.collisions(number), data, truth, piece.core_start_ps, piece.core_stop_ps)
 
-    def _piece(self, number: int) -> Piece:
+    def _piece(self, number: int) -> TracksPiece:
         if self._latest is None or number < self._latest[0]:
-            self._reader = enumerate(pieces(self._tracks.chunks(), self._slice_tracks, self._path))
+            self._reader = enumerate(pieces(TracksPiece, self._tracks.chunks(), self._slice_tracks, self._path))
             self._latest = None
         while self._latest is None or self._latest[0] < number:
             self._latest = None  # After an error the reader is spent, and the next call must start a new one.

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,19 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from flesim.stream.errors import BadInput
-from flesim.stream.io.formats import KEY, READ_ERRORS, Types, decoded, encoded, notes_of, open_bytes, plain_name
+from flesim.stream.io.files import copy_of
+from flesim.stream.io.formats import (
+    FLAGGED,
+    KEY,
+    READ_ERRORS,
+    Notes,
+    Types,
+    decoded,
+    encoded,
+    notes_of,
+    open_bytes,
+    plain_name,
+)
 from flesim.stream.threads import map_in_threads
 
 DELIMITERS = ",;\t|"
@@ -114,7 +127,8 @@ class CsvFile:
             if pa.types.is_integer(kind):
                 numbers = self._whole_numbers(table[name], name, first_line)
                 table = table.set_column(table.column_names.index(name), name, numbers)
-        if self._note and set(pc.unique(pc.utf8_trim_whitespace(table[KEY])).to_pylist()) - {self._note, None}:
+        notes = pc.unique(pc.utf8_trim_whitespace(table[KEY])).drop_null().to_pylist() if self._note else []
+        if len({_shared_note(note) for note in (self._note, *notes)}) > 1:
             raise BadInput(f"{self._path} mixes rows of different fields or formats: see its column {KEY}")
         if all(column.null_count for column in table.columns):
             table = table.filter(np.any([column.is_valid().to_numpy() for column in table.columns], axis=0))
@@ -146,6 +160,11 @@ class CsvFile:
             raise BadInput(f"cannot read {self._path} as CSV: {error}") from None
 
 
+def _shared_note(note: str) -> str:
+    """The part that every row has."""
+    return note.partition(f"&{FLAGGED}")[0]
+
+
 def _likeness_to_header(cells: list[str]) -> int:
     return sum(bool(_NAME.fullmatch(cell.strip("# ").lower())) for cell in set(cells))
 
@@ -167,15 +186,30 @@ def _names(cells: list[str]) -> list[str]:
 
 class CsvWriter:
     def __init__(self, path: Path, schema: pa.Schema, tree: str) -> None:
-        self._note = encoded(notes_of(schema))
+        self._path, self._notes = path, notes_of(schema)
+        self._note = _shared_note(encoded(self._notes))
         self._file = path.open("wb")
         header = io.StringIO()
         csv.writer(header, lineterminator="\n").writerow([*schema.names, KEY])
         self._file.write(header.getvalue().encode())
 
     def write(self, table: pa.Table) -> None:
+        for place, field in enumerate(table.schema):
+            if pa.types.is_list(field.type) or pa.types.is_large_list(field.type):
+                spaced = pc.binary_join(table.column(place).cast(pa.list_(pa.string())), " ")
+                table = table.set_column(place, field.name, spaced)
         noted = table.append_column(KEY, pa.repeat(self._note, len(table)))
         arrow_csv.write_csv(noted, self._file, arrow_csv.WriteOptions(include_header=False))
 
     def close(self) -> None:
         self._file.close()
+        if encoded(self._notes) != self._note:
+            self.renote(self._notes)
+
+    def renote(self, notes: Notes) -> None:
+        """In the first row alone, as a list of events can be long."""
+        with copy_of(self._path) as copy, self._path.open("wb") as file:
+            file.write(copy.readline())
+            if cells := copy.readline().rpartition(b",")[0]:
+                file.write(cells + f',"{encoded(notes)}"\n'.encode())
+            shutil.copyfileobj(copy, file)

@@ -3,14 +3,16 @@
 import hashlib
 import itertools
 import os
+import shutil
 import signal
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from flesim.stream.errors import BadInput, FlesimError
 from flesim.stream.io.formats import file_and_tree
@@ -118,6 +120,16 @@ def _remove_and_end(number: int, _: object) -> None:
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     os._exit(128 + number)  # A container's first process outlives a signal that it does not handle
+
+
+@contextmanager
+def copy_of(path: Path) -> Iterator[IO[bytes]]:
+    """A copy with no name, from which to write the file anew."""
+    with tempfile.TemporaryFile(dir=path.parent) as copy:
+        with path.open("rb") as file:
+            shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
 
 
 @contextmanager

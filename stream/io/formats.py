@@ -128,6 +128,8 @@ def require_once(names: Sequence[str], wanted: Iterable[str], source: object) ->
 
 KEY = "flesim"
 FORMAT_VERSION = "1"
+FLAGGED = "flagged"
+"""The notes whose names start so are known only once a table is written. They come last."""
 
 Notes = Mapping[str, str]
 

@@ -1,4 +1,4 @@
-"""Tracks in order of their event number or, without one, of their time, whatever order and size their table has."""
+"""Tracks or hits in order of their event number or else of their time, whatever order and size their table has."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from flesim.stream.errors import BadInput, FlesimError
-from flesim.stream.io.tracks import TracksFile, picoseconds
+from flesim.stream.io.kinds import FileOfKind, picoseconds
 
 SORT_ROWS = 400_000
 """About this many rows are sorted in memory at once."""
@@ -21,7 +21,7 @@ MOST_PAIRS = 20
 
 @dataclass(frozen=True)
 class KeyedRows:
-    """Rows of a tracks table, each with its key and its place in the input."""
+    """Rows of a table, each with its key and its place in the input."""
 
     table: pa.Table
     keys: NDArray[np.int64]
@@ -54,13 +54,14 @@ def key_column(schema: pa.Schema) -> str:
     return "event" if schema.get_field_index("event") >= 0 else "time"
 
 
-def keyed(table: pa.Table, source: object, first_row: int = 0) -> KeyedRows:
+def keyed(table: pa.Table, source: object, first_row: int = 0, what: str = "track") -> KeyedRows:
+    """`what` is a row, in a word."""
     name = key_column(table.schema)
     keys = table[name].to_numpy()
     if keys.dtype.kind == "f":
         if not (finite := np.isfinite(keys)).all():
             row = first_row + int(finite.argmin())
-            raise BadInput(f"{source}: the track in row {row} (counted from 0) has no {name}, so it is in no event")
+            raise BadInput(f"{source}: the {what} in row {row} (counted from 0) has no {name}, so it is in no event")
         keys = picoseconds(keys, source)
     return KeyedRows(table, keys, range(first_row, first_row + len(keys)))
 
@@ -120,10 +121,10 @@ def run_edges(keys: NDArray[np.number]) -> NDArray[np.int64]:
     return np.flatnonzero(edges)
 
 
-class OrderedTracks:
+class OrderedTable:
     """Opening one reads the file's keys. A file that is in order is then streamed, and any other sorted on disk."""
 
-    def __init__(self, file: TracksFile) -> None:
+    def __init__(self, file: FileOfKind) -> None:
         self.file = file
         self.key = key_column(pa.schema(file.types))
         self.rows, self.is_ordered = 0, True
@@ -150,11 +151,18 @@ class OrderedTracks:
                 folder = tempfile.gettempdir()
                 raise FlesimError(f"cannot sort {self.file.path} in {folder} (set TMPDIR): {error}") from None
 
+    def head(self, chunks: Iterator[KeyedRows], rows: int) -> KeyedRows:
+        """Over so many rows from `chunks`, which then has the rest, or all that there are."""
+        head = [next(chunks, keyed(pa.schema(self.file.types).empty_table(), ""))]
+        while sum(map(len, head)) <= rows and (chunk := next(chunks, None)) is not None:
+            head.append(chunk)
+        return concatenated(head)
+
     def as_stored(self, names: Sequence[str] | None) -> Iterator[KeyedRows]:
         first_row = 0
         for table in self.file.chunks(names):
             if len(table):
-                yield keyed(table, self.file.path, first_row)
+                yield keyed(table, self.file.path, first_row, self.file.kind.row)
                 first_row += len(table)
 
     def _by_bucket(self, names: Sequence[str] | None, scratch: IO[bytes]) -> Iterator[KeyedRows]:
@@ -177,6 +185,9 @@ class OrderedTracks:
             table = pa.Table.from_batches(batches)
             keys, places = table["key"].to_numpy(), table["place"].to_numpy()
             yield KeyedRows(table.drop_columns(["key", "place"]), keys, places).in_order()
+
+
+OrderedTracks = OrderedTable
 
 
 def _gathered(chunks: Iterable[KeyedRows]) -> Iterator[KeyedRows]:

@@ -1,7 +1,7 @@
 """Tables in Parquet."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flesim.stream.errors import BadInput
-from flesim.stream.io.formats import CHUNK_ROWS, Types, notes_of, plain_name
+from flesim.stream.io.files import copy_of
+from flesim.stream.io.formats import CHUNK_ROWS, Notes, Types, notes_of, plain_name, with_notes
 
 READ_BYTES = 1 << 16
 """Unbuffered, Arrow holds a whole row group, and that can be the whole file."""
@@ -56,6 +57,7 @@ def quick_options(schema: pa.Schema) -> dict[str, Any]:
 
 class ParquetWriter:
     def __init__(self, path: Path, schema: pa.Schema, tree: str) -> None:
+        self._path, self._schema = path, schema
         self._writer = pq.ParquetWriter(path, schema, write_page_checksum=True, **quick_options(schema))
 
     def write(self, table: pa.Table) -> None:
@@ -63,3 +65,10 @@ class ParquetWriter:
 
     def close(self) -> None:
         self._writer.close()
+
+    def renote(self, notes: Notes) -> None:
+        schema = with_notes(self._schema, notes)
+        with copy_of(self._path) as copy, closing(ParquetWriter(self._path, schema, "")) as writer:
+            file = pq.ParquetFile(copy)
+            for group in range(file.num_row_groups):
+                writer.write(file.read_row_group(group, use_threads=False))

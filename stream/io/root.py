@@ -11,15 +11,26 @@ import pyarrow as pa
 import uproot
 
 from flesim.stream.errors import BadInput
-from flesim.stream.io.formats import CHUNK_ROWS, KEY, Types, decoded, encoded, file_and_tree, notes_of, plain_name
+from flesim.stream.io.formats import (
+    CHUNK_ROWS,
+    KEY,
+    Notes,
+    Types,
+    decoded,
+    encoded,
+    file_and_tree,
+    notes_of,
+    plain_name,
+)
 from flesim.stream.threads import map_in_threads
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 
 
 class RootFile:
-    def __init__(self, path: Path) -> None:
-        """`path` may be FILE.root:TREE."""
+    def __init__(self, path: Path, usual: Sequence[str]) -> None:
+        """`path` may be FILE.root:TREE. Otherwise, of several trees, the first of the `usual` names counts."""
+        self._usual = usual
         self._path, self._named = file_and_tree(path)
         with self._opened() as file:
             tree = self._tree(file)
@@ -50,8 +61,12 @@ class RootFile:
         if self._named is not None:
             chosen, fault = _trees_named(trees, self._named.strip("/")), f"has no single tree {self._named}"
         else:
-            chosen = trees if len(trees) == 1 else _trees_named(trees, "tracks")
-            fault = "has no single tree, and none that alone is named tracks"
+            chosen = (
+                trees
+                if len(trees) == 1
+                else next(filter(None, (_trees_named(trees, name) for name in self._usual)), [])
+            )
+            fault = f"has no single tree, and none that alone is named {' or '.join(self._usual)}"
         if not trees:
             raise BadInput(f"{self._path} holds no tree")
         if len(chosen) != 1:
@@ -103,7 +118,7 @@ def _column(branch: Any, start: int, stop: int) -> pa.Array:
 
 class RootWriter:
     def __init__(self, path: Path, schema: pa.Schema, tree: str) -> None:
-        self._raw = path.open("w+b")
+        self._path, self._raw = path, path.open("w+b")
         self._file = uproot.recreate(self._raw, compression=uproot.ZSTD(1))  # as small as zlib, in a tenth of the time
         self._file[KEY] = encoded(notes_of(schema))
         self._tree = self._file.mktree(
@@ -117,15 +132,23 @@ class RootWriter:
         with self._raw:
             self._file.close()
 
+    def renote(self, notes: Notes) -> None:
+        with self._path.open("r+b") as raw, uproot.update(raw) as file:
+            del file[KEY]
+            file[KEY] = encoded(notes)
+
 
 def _branches(table: pa.Table) -> dict[str, Any]:
-    """Labels become strings, and a missing float NaN."""
+    """Labels become strings, lists arrays of varying length, and a missing float NaN."""
     branches = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_dictionary(column.type) or pa.types.is_string(column.type):
             branches[name] = ak.drop_none(ak.from_arrow(column.cast(pa.string()).fill_null("").combine_chunks()))
         elif column.null_count and not pa.types.is_floating(column.type):
             raise BadInput(f"{name} has empty values, which ROOT cannot hold as {column.type}: fill them in first")
+        elif pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+            lists = column.combine_chunks()
+            branches[name] = ak.unflatten(lists.flatten().to_numpy(), lists.value_lengths().to_numpy())
         else:
             branches[name] = ak.from_numpy(column.to_numpy())
     return branches

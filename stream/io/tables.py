@@ -17,7 +17,8 @@ from flesim.stream.io.formats import CHUNK_ROWS, Notes, TableFile, Types, format
 from flesim.stream.io.parquet import ParquetFile, ParquetWriter
 
 
-def open_table(path: Path) -> TableFile:
+def open_table(path: Path, trees: Sequence[str] = ("tracks",)) -> TableFile:
+    """Of a ROOT file with several trees, the first of `trees` that it has is read."""
     match format_of(path):
         case "parquet":
             return ParquetFile(path)
@@ -26,7 +27,7 @@ def open_table(path: Path) -> TableFile:
         case "root":
             from flesim.stream.io.root import RootFile  # uproot takes most of a second to load
 
-            return RootFile(path)
+            return RootFile(path, trees)
         case _:
             raise BadInput(f"{path} holds generated particles, not a table: `flesim simulate --input` makes its tracks")
 
@@ -67,6 +68,9 @@ class _Writer(Protocol):
 
     def close(self) -> None: ...
 
+    def renote(self, notes: Notes) -> None:
+        """Once it is closed: these notes, which add to its own, take their place."""
+
 
 def _writer_for(path: Path) -> Callable[[Path, pa.Schema, str], _Writer]:
     match path.suffix.lower():
@@ -89,6 +93,7 @@ class TableWriter:
         self.rows = 0
         self._path, self._tree, self._open = path, tree, _writer_for(path)
         self._notes = dict(notes or {})
+        self._late_notes: Notes = {}
         self._writer: _Writer | None = None
         self._waiting: list[pa.Table] = []
         self._flushed = 0
@@ -113,10 +118,18 @@ class TableWriter:
                 if self.rows - self._flushed >= CHUNK_ROWS:
                     self._flush()
 
+    def add_notes(self, notes: Notes) -> None:
+        """For the FLAGGED notes. If there are any, a Parquet or CSV file is written a second time."""
+        self._late_notes = notes
+
     def finish(self) -> None:
         """All but giving the file its name. Of files that belong together, finish each before any appears."""
         with writing_to(self._path), self._format:
             self._flush()
+        if self._late_notes and self._writer is not None:
+            with writing_to(self._path):
+                self._writer.renote({**self._notes, **self._late_notes})
+            self._late_notes = {}
 
     def _flush(self) -> None:
         if self._writer is None:

@@ -18,9 +18,9 @@ from flesim.stream.io import root
 from flesim.stream.io.fields import FieldSettings, field_for, field_notes
 from flesim.stream.io.files import claim_folder, file_hash
 from flesim.stream.io.formats import CHUNK_ROWS, notes_of, plain_name
-from flesim.stream.io.ordering import OrderedTracks
+from flesim.stream.io.ordering import OrderedTable
 from flesim.stream.io.parquet import ParquetFile
-from flesim.stream.io.pieces import pieces
+from flesim.stream.io.pieces import TracksPiece, pieces
 from flesim.stream.io.tables import TableWriter, read_table, write_table
 from flesim.stream.io.tracks import TracksFile, read_tracks
 from tests.support.files_samples import COMPRESSORS, damaged, random_tracks
@@ -356,7 +356,7 @@ def test_fuzzed_tables_give_sound_events_or_a_message(tmp_path, suffix, rounds):
     for _ in range(rounds):
         path.write_bytes(damaged(clean, rng))
         try:
-            for piece in pieces(OrderedTracks(TracksFile(path)).chunks(), 100, path):
+            for piece in pieces(TracksPiece, OrderedTable(TracksFile(path)).chunks(), 100, path):
                 tracks, events = piece.tracks(), piece.events()
                 tracks.validate(full=True)
                 assert events is None or (events.offsets[-1] == len(tracks) and (np.diff(events.offsets) > 0).all())

@@ -1,0 +1,123 @@
+"""A piece of a hits table: its hits as the track finder takes them, and their tracks as a tracks table has them."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from flesim.stream.data.columns import Array, Columns
+from flesim.stream.data.hits import CLUSTERS, HITS, MEASURED, MOST_STATIONS, HitEvents
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.data.tracks import COVARIANCE, LONGEST_EVENT_PS, STATE, Events
+from flesim.stream.io.hits import HIT_TRUTH
+from flesim.stream.io.kinds import LATEST_NS, check_float32_time
+from flesim.stream.io.ordering import KeyedRows, key_column
+from flesim.stream.io.pieces import Piece, filled, pieces
+from flesim.stream.kernels.compile import compiled
+
+MOST_HITS = 2_000_000
+"""In one piece. It exceeds a core and the highest `tracker.max_hits` together."""
+USUAL_VAR_TIME = 3.5**2
+"""In ns², for a table with times but no `var_time`."""
+LONG_CHUNK_ROWS = 30_000
+"""Shorter chunks cost less to copy together than to search one by one."""
+_NO_TRUTH = {"mc_particle": -1, "mc_mother": -1, "mc_event": -1, "mc_primary": False, "mc_p": np.nan}
+
+
+class HitsPiece(Piece):
+    row, shortens_events = "hit", True
+
+    @staticmethod
+    def most_rows() -> int:
+        return MOST_HITS
+
+    def hits(self) -> pa.RecordBatch:
+        columns = self.columns
+        measured = [filled(columns[name], np.nan) for name in MEASURED]
+        clusters = [_cluster_ids(columns[name]) if name in columns else self.constant(-1, "i4") for name in CLUSTERS]
+        time, var_time = self._times()
+        return pa.RecordBatch.from_arrays(
+            [time, _stations(columns["station"]), *measured, var_time, *clusters], schema=HITS
+        )
+
+    def for_chain(self) -> HitEvents | TimeSlice:
+        """With the table's own events, or else as a slice, whose events are yet to be built."""
+        events = self.events()
+        return self.as_slice({"hits": self.hits()}) if events is None else HitEvents(self.hits(), events)
+
+    def truth(self) -> Columns | None:
+        """Those of HIT_TRUTH that the table has. An empty cell means none."""
+        return {
+            name: filled(self.columns[name], _NO_TRUTH.get(name, 0)).to_numpy(zero_copy_only=False)
+            for name in HIT_TRUTH
+            if name in self.columns
+        } or None
+
+    def track_columns(self, tracks: pa.RecordBatch, events: Events) -> dict[str, pa.Array]:
+        """Of tracks that were found in these hits: `event` and `time` as this table has them, state and covariance."""
+        columns = {}
+        if "event" in self.columns:
+            columns["event"] = pa.array(np.repeat(events.identity, np.diff(events.offsets)))
+        if "time" in self.columns:
+            columns["time"] = pa.array(tracks["time"].to_numpy() / 1000)
+        return columns | {name: tracks[name] for name in (*STATE, *COVARIANCE)}
+
+    def _times(self) -> tuple[pa.Array, pa.Array]:
+        """In ps, and their variances in ns²."""
+        columns = self.columns
+        if "time" not in columns:
+            return self.constant(0, "i8"), self.constant(np.nan, "f4")
+        variance = filled(columns["var_time"], np.nan) if "var_time" in columns else self.constant(USUAL_VAR_TIME, "f4")
+        if "event" not in columns:
+            return pa.array(self.rows.keys), variance
+        time = filled(columns["time"], np.nan).to_numpy()
+        memory = pa.allocate_buffer(8 * len(time))  # Arrow's pool keeps its pages, where NumPy would fault them in anew
+        earliest, latest = _to_picoseconds(time, np.frombuffer(memory, np.int64))
+        time_ps = pa.Array.from_buffers(pa.int64(), len(time), [None, memory])
+        if earliest <= 0 and latest - earliest > LONGEST_EVENT_PS:
+            time_ps, known = self.known_times(time.astype(np.float64))
+            variance = pa.array(np.where(known, variance.to_numpy(), np.float32("nan")))
+            earliest, latest = time_ps.to_numpy().min(), time_ps.to_numpy().max()
+        if time.dtype == np.float32:
+            check_float32_time(max(-earliest, latest) / 1000, self.source)
+        return time_ps, variance
+
+
+@compiled
+def _to_picoseconds(time_ns: Array, time_ps: NDArray[np.int64]) -> tuple[int, int]:
+    """Returns the least and the greatest. If a time is NaN or out of range, they span the whole range."""
+    limit = np.int64(LATEST_NS * 1000)
+    earliest, latest = limit, -limit
+    for row in range(len(time_ns)):
+        time = np.float64(time_ns[row])
+        value = np.int64(np.rint((time if abs(time) <= LATEST_NS else -2 * LATEST_NS) * 1000))
+        time_ps[row] = value
+        earliest, latest = min(earliest, value), max(latest, value)
+    return (int(earliest), int(latest)) if earliest >= -limit else (int(-limit), int(limit))
+
+
+def _stations(column: pa.Array) -> pa.Array:
+    column = filled(column, -1)
+    return column if column.type == pa.int32() else pa.array(column.to_numpy().clip(-1, MOST_STATIONS).astype(np.int32))
+
+
+def _cluster_ids(column: pa.Array) -> pa.Array:
+    """As int32, with the same ones equal. −1 and an empty cell mean none."""
+    column = filled(column, -1)
+    ids = column.to_numpy()
+    if ids.min(initial=0) >= -1 and (ids.dtype == np.int32 or ids.max(initial=0) < 2**31):
+        return column.cast(pa.int32(), safe=False) if ids.dtype != np.int32 else column
+    return pa.array(np.where(ids == -1, np.int32(-1), column.dictionary_encode().indices.to_numpy()))
+
+
+def pieces_in_memory(rows: KeyedRows, size: int, source: object) -> Iterator[HitsPiece]:
+    """An event that spans two of the table's chunks is a piece of its own, so that nothing else is copied."""
+    edges, chunks = {0, len(rows)}, rows.table["x"].chunks
+    if key_column(rows.table.schema) == "event" and 1 < len(chunks) <= len(rows) // LONG_CHUNK_ROWS:
+        for start in np.cumsum([len(chunk) for chunk in chunks[:-1]]).clip(1, len(rows) - 1):
+            before, after = rows.keys[start - 1 : start + 1]
+            edges |= {int(rows.keys.searchsorted(after)), int(rows.keys.searchsorted(before, "right"))}
+    for start, stop in pairwise(sorted(edges)):
+        yield from pieces(HitsPiece, [rows if len(edges) == 2 else rows[start:stop]], size, source)
