@@ -4,9 +4,27 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from flesim.api import find_candidates, find_lambdas, read_kept, read_tracks, write_table
+    from flesim.api import (
+        find_candidates,
+        find_lambdas,
+        find_tracks,
+        read_hits,
+        read_kept,
+        read_tracks,
+        tracking_figures,
+        write_table,
+    )
 
-__all__ = ["find_candidates", "find_lambdas", "read_kept", "read_tracks", "write_table"]
+__all__ = [
+    "find_candidates",
+    "find_lambdas",
+    "find_tracks",
+    "read_hits",
+    "read_kept",
+    "read_tracks",
+    "tracking_figures",
+    "write_table",
+]
 
 
 def __getattr__(name: str) -> object:

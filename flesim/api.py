@@ -4,38 +4,49 @@ import functools
 import os
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
 from flesim.config import validated
 from flesim.stream.data.geometry import Target
 from flesim.stream.errors import BadInput
+from flesim.stream.io import hits as hits_table
 from flesim.stream.io import tables as files
 from flesim.stream.io import tracks as tracks_table
 from flesim.stream.io.fields import FieldOptions, FieldSettings, field_for
-from flesim.stream.io.formats import file_and_tree, notes_of
+from flesim.stream.io.formats import file_and_tree, noted, notes_of, plain_name, require_once
+from flesim.stream.io.kinds import TableKind
 from flesim.stream.io.ordering import keyed
-from flesim.stream.io.pieces import pieces
+from flesim.stream.io.pieces import TracksPiece, pieces
 from flesim.stream.threads import threads_for
 
 if TYPE_CHECKING:
-    from flesim.consumers.cbm.checks.tracks import Placement
+    from flesim.consumers.cbm.checks.tracks import Placement, TableStart
+    from flesim.consumers.cbm.settings import TrackerSettings
+    from flesim.consumers.cbm.truth.track_figures import TrackingFigures
     from flesim.search import SearchSettings, TableSearch
+    from flesim.stream.io.hit_pieces import HitsPiece
+    from flesim.track import TableTracker
 
 PathLike = str | os.PathLike[str]
-_SOURCE = "the tracks table"
+Checked = TypeVar("Checked")
 _FIELD_ARGUMENTS = FieldOptions("field_tesla=B", "field_map=FILE", "field_scale=1")
-_checked: dict[object, "Placement"] = {}
+_checked: dict[object, Any] = {}
 """For the tables that passed the check and still exist. One is often searched again, for another decay."""
 
 
 def read_tracks(path: PathLike) -> pa.Table:
     """A tracks table in Parquet, CSV or ROOT, in the file's order, with the field that the file records."""
     return tracks_table.read_tracks(_path(path, "path"))
+
+
+def read_hits(path: PathLike) -> pa.Table:
+    """A hits table in Parquet, CSV or ROOT, in the file's order, with the field that the file records."""
+    return hits_table.read_hits(_path(path, "path"))
 
 
 def read_kept(run_dir: PathLike, table: str = "tracks") -> pa.Table:
@@ -51,6 +62,58 @@ def write_table(table: Any, path: PathLike, tree: str = "tracks") -> None:
     files.write_table(_path(path, "path"), table, notes_of(table.schema), tree)
 
 
+def find_tracks(
+    hits: Any,
+    field_tesla: float | None = None,
+    *,
+    field_map: PathLike | None = None,
+    field_scale: float | None = None,
+    target: Sequence[float] | None = None,
+    threads: int = 1,
+    check_input: bool = True,
+    **tracker: Any,
+) -> pa.Table:
+    """The tracks in a hits table, as a tracks table. Each has `hits`: its rows of the input, in order of z.
+
+    Args:
+        hits: any table with the columns of a hits table, in any order of rows, or its path.
+        tracker: the settings of that name, such as `mass`, `thickness` and `remove_outliers`.
+
+    The other arguments are those of `find_lambdas`.
+    """
+    from flesim.track import TrackingCounts
+
+    hits = read_hits(hits) if isinstance(hits, str | os.PathLike) else _table(hits, "hits")
+    threads, counts = _threads(threads), TrackingCounts()
+    given = _Given(hits, hits_table.HITS_TABLE, _field(field_tesla, field_map, field_scale), target, check_input)
+    finder = given.tracker(_tracker_settings(tracker))
+    tables = list(finder.tables(given.hit_pieces(threads), threads, counts)) or [finder.empty(given.rows.table.schema)]
+    for note in counts.warnings():
+        warnings.warn(note, stacklevel=2)
+    return noted(_joined(tables), {**finder.notes(len(hits)), **counts.notes})
+
+
+def tracking_figures(hits: Any, tracks: Any, particles: Any = None) -> "TrackingFigures":
+    """Efficiencies, ghosts, clones and the momentum resolution, as CBM defines them. Each argument may be a path.
+
+    Args:
+        hits: a hits table with `mc_particle`.
+        tracks: any table with `qp` and `hits`, each track's rows of the hits table in order of z.
+        particles: a particles table, for hits that lack `mc_primary`, `mc_mother_pdg` or `mc_p`.
+    """
+    from flesim.stream.io.hit_pieces import HitsPiece
+    from flesim.track import figures_of, true_particles
+
+    hits = read_hits(hits) if isinstance(hits, str | os.PathLike) else _table(hits, "hits")
+    rows = keyed(hits_table.HITS_TABLE.conformed(hits, "the hits table"), "the hits table", what="hit")
+    tracks = _any_table(tracks, "tracks")
+    require_once(tracks.column_names, ["hits", "qp"], "the tracks table")
+    tracks = files.converted(tracks_table.with_hit_lists(tracks), {"qp": pa.float32()}, "the tracks table")
+    if particles is not None:
+        particles = true_particles(_any_table(particles, "particles"), "the particles table", rows.table.column_names)
+    return figures_of(HitsPiece(rows, slice(0, len(rows)), "the hits table"), tracks, particles)
+
+
 def find_lambdas(
     tracks: Any,
     cuts: str = "relaxed",
@@ -63,11 +126,12 @@ def find_lambdas(
     device: str = "cpu",
     target: Sequence[float] | None = None,
     check_input: bool = True,
+    **tracker: Any,
 ) -> pa.Table:
     """The Λ → pπ⁻ candidates, by event. Those that the model rejects stay, with `accepted` false.
 
     Args:
-        tracks: any table with the columns of a tracks table, in any order of rows.
+        tracks: any table with the columns of a tracks table or of a hits table, in any order of rows.
         cuts: `standard` or `relaxed`.
         model: `default`, `paper`, `bdt` or a model's path. With None, the cuts alone select.
         field_tesla: a uniform By. A table that does not record its field needs this or one of the next two.
@@ -77,6 +141,7 @@ def find_lambdas(
         device: `cpu` or `cuda`.
         target: its x, y and z in cm. By default it is found from the table's vertices or tracks.
         check_input: whether to refuse tracks that cannot be what they are taken for, such as in other units.
+        tracker: for a hits table, the settings that `find_tracks` takes.
     """
     return find_candidates(
         tracks,
@@ -90,6 +155,7 @@ def find_lambdas(
         device=device,
         target=target,
         check_input=check_input,
+        **tracker,
     )
 
 
@@ -106,37 +172,98 @@ def find_candidates(
     device: str = "cpu",
     target: Sequence[float] | None = None,
     check_input: bool = True,
+    **tracker: Any,
 ) -> pa.Table:
     """As `find_lambdas`, for any channel: lambda, antilambda, kshort, xi, antixi, omega or antiomega."""
     from flesim.consumers.cbm.chain import SearchCounts
-    from flesim.consumers.cbm.checks.tracks import TableStart, check_tracks
+    from flesim.consumers.cbm.checks.tracks import check_tracks
     from flesim.search import PIECE_TRACKS
+    from flesim.track import TrackingCounts
 
-    tracks = read_tracks(tracks) if isinstance(tracks, str | os.PathLike) else _table(tracks, "tracks")
+    if isinstance(tracks, str | os.PathLike):
+        tracks = (read_hits if hits_table.holds_hits(Path(tracks)) else read_tracks)(tracks)
+    tracks, threads = _table(tracks, "tracks"), _threads(threads)
+    model = "none" if model is None else str(model) if isinstance(model, str) else str(_path(model, "model"))
+    are_hits = tracks.schema.get_field_index("c44") < 0 and hits_table.are_hits(tracks.column_names)
+    if tracker and not are_hits:
+        raise BadInput(f"a tracks table takes no argument {next(iter(tracker))}")
+    kind = hits_table.HITS_TABLE if are_hits else tracks_table.TRACKS_TABLE
+    settings = _settings(channel, cuts, model, device)
+    given = _Given(tracks, kind, _field(field_tesla, field_map, field_scale), target, check_input)
+    field, rows, front = given.field, given.rows, given.tracker(_tracker_settings(tracker)) if are_hits else None
+
+    def check() -> "Placement":
+        start = given.start() if front is None else front.tracks_start(given.start(), given.hit_pieces(1))
+        return check_tracks(start, field, given.target, settings.finder, check_input)
+
+    place = given.remembered(("tracks", front), check)
+    search = _search(channel, cuts, model, device, field, place, front, (_stamp(model), _stamp(field.map)))
+    size = min(PIECE_TRACKS, len(rows) // threads + 1)
+    parts = given.hit_pieces(threads) if are_hits else pieces(TracksPiece, [rows], size, given.source)
+    tally, hits = SearchCounts(), TrackingCounts()
+    found = _joined(list(search.tables(parts, threads, tally, hits)) or [search.empty(rows.table.schema)])
+    for note in (*hits.warnings(), *tally.warnings()):
+        warnings.warn(note, stacklevel=2)
+    return noted(found, {**notes_of(found.schema), **hits.notes}) if hits.flagged else found
+
+
+class _Given:
+    """A table in order, with its field and with what is asked of its check."""
+
+    def __init__(
+        self, table: pa.Table, kind: TableKind, named: FieldSettings, target: Sequence[float] | None, check: bool
+    ) -> None:
+        self._table, self._notes, self.source = table, notes_of(table.schema), f"the {kind.row}s table"
+        self.field = field_for(named, self._notes, self.source, _FIELD_ARGUMENTS)
+        self.target, self._check = _target(target), bool(check)
+        self._stored = keyed(kind.conformed(table, self.source), self.source, what=kind.row)
+        self.rows = self._stored.in_order()
+        # A table that shares NumPy's memory may change in place
+        first_rows = b"".join(batch.serialize() for batch in self._stored.table[:64].to_batches())
+        self._asked = id(table), first_rows, self.field, _stamp(self.field.map), self.target, self._check
+
+    def start(self) -> "TableStart":
+        from flesim.consumers.cbm.checks.tracks import TableStart
+
+        unordered = None if self.rows is self._stored else lambda _: [self._stored]
+        return TableStart.noting(self.source, self.rows, len(self.rows), self._notes, unordered)
+
+    def remembered(self, question: object, check: Callable[[], Checked]) -> Checked:
+        asked = self._asked, question
+        answer: Checked | None = _checked.get(asked)
+        if answer is None:
+            answer = _checked[asked] = check()
+            weakref.finalize(self._table, _checked.pop, asked, None)
+        return answer
+
+    def tracker(self, settings: "TrackerSettings") -> "TableTracker":
+        from flesim.consumers.cbm.checks.hits import check_hits
+        from flesim.track import given_target
+
+        named = given_target(self.target, self._notes)
+        target = self.remembered(settings, lambda: check_hits(self.start(), self.field, named, settings, self._check))
+        return _tracker(settings, self.field, target, _stamp(self.field.map))
+
+    def hit_pieces(self, threads: int) -> Iterator["HitsPiece"]:
+        from flesim.stream.io.hit_pieces import pieces_in_memory
+        from flesim.track import PIECE_HITS
+
+        return pieces_in_memory(self.rows, min(PIECE_HITS, len(self.rows) // threads + 1), self.source)
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
+
+
+def _threads(threads: object) -> int:
     if not isinstance(threads, Integral) or threads < 0:
         raise BadInput(f"threads must be a positive whole number, or 0 for every core, not {threads!r}")
-    threads = threads_for(int(threads))
-    model = "none" if model is None else str(model) if isinstance(model, str) else str(_path(model, "model"))
-    notes, named = notes_of(tracks.schema), _field(field_tesla, field_map, field_scale)
-    field, settings = field_for(named, notes, _SOURCE, _FIELD_ARGUMENTS), _settings(channel, cuts, model, device)
+    return threads_for(int(threads))
 
-    stored = keyed(tracks_table.conformed(tracks, _SOURCE), _SOURCE)
-    rows = stored.in_order()
-    first_rows = b"".join(batch.serialize() for batch in stored.table[:64].to_batches())  # NumPy's may change in place
-    asked = id(tracks), first_rows, field, _stamp(field.map), _target(target), bool(check_input)
-    if (place := _checked.get(asked)) is None:
-        start = TableStart(
-            _SOURCE, rows, len(rows), Target.noted(notes), None if rows is stored else lambda _: [stored]
-        )
-        place = _checked[asked] = check_tracks(start, field, _target(target), settings.finder, check_input)
-        weakref.finalize(tracks, _checked.pop, asked, None)
-    search = _search(channel, cuts, model, device, field, place, (_stamp(model), _stamp(field.map)))
-    size = min(PIECE_TRACKS, len(rows) // threads + 1)
-    tally = SearchCounts()
-    tables = list(search.tables(pieces([rows], size, _SOURCE), threads, tally)) or [search.empty(rows.table.schema)]
-    for note in tally.warnings():
-        warnings.warn(note, stacklevel=2)
-    return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
+
+def _any_table(value: Any, name: str) -> pa.Table:
+    table = files.read_table(Path(value)) if isinstance(value, str | os.PathLike) else _table(value, name)
+    return table.rename_columns([plain_name(column) for column in table.column_names])
 
 
 def _path(value: object, name: str) -> Path:
@@ -187,16 +314,40 @@ def _settings(channel: str, cuts: str, model: str, device: str) -> "SearchSettin
         raise BadInput(str(error).replace("setting ", "argument ").replace("finder.cuts", "cuts")) from None
 
 
+def _tracker_settings(values: dict[str, Any]) -> "TrackerSettings":
+    from flesim.consumers.cbm.settings import TrackerSettings
+
+    try:
+        return validated(TrackerSettings, values)
+    except BadInput as error:
+        raise BadInput(str(error).replace("setting ", "argument ")) from None
+
+
+@functools.lru_cache(maxsize=4)
+def _tracker(settings: "TrackerSettings", field: FieldSettings, target: Target, stamp: object) -> "TableTracker":
+    """Kept between calls, with its scratch memory. `stamp` renews it when a field map changes."""
+    from flesim.track import TableTracker
+
+    return TableTracker(settings, field, target)
+
+
 @functools.lru_cache(maxsize=8)
 def _search(
-    channel: str, cuts: str, model: str, device: str, field: FieldSettings, place: "Placement", stamps: object
+    channel: str,
+    cuts: str,
+    model: str,
+    device: str,
+    field: FieldSettings,
+    place: "Placement",
+    front: "TableTracker | None",
+    stamps: object,
 ) -> "TableSearch":
     """Kept between calls, as a chain takes far longer to set up than to run. `stamps` renew it when a file changes."""
     from flesim.search import TableSearch
 
     settings = _settings(channel, cuts, model, device)
     finder = settings.finder.model_copy(update={"target_sigma": place.finder.target_sigma})
-    return TableSearch(settings.model_copy(update={"finder": finder}), field, place.target)
+    return TableSearch(settings.model_copy(update={"finder": finder}), field, place.target, front)
 
 
 def _stamp(name: PathLike | None) -> object:

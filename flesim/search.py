@@ -1,4 +1,4 @@
-"""The search of a tracks table for one decay, behind `flesim find` and `find_lambdas`."""
+"""The search of a tracks table or a hits table for one decay, behind `flesim find` and `find_lambdas`."""
 
 import warnings
 from collections import Counter
@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, field_validator
@@ -20,17 +21,28 @@ from flesim.experiments.cbm.models import make_chain
 from flesim.models import ModelName
 from flesim.stream.data.candidates import TRACK_ROWS
 from flesim.stream.data.channels import CHANNELS
+from flesim.stream.data.columns import Columns
 from flesim.stream.data.geometry import Target
 from flesim.stream.data.truth import LABELS, TruthLevel
 from flesim.stream.io.fields import FieldSettings, field_for, field_notes
 from flesim.stream.io.files import refuse_existing
 from flesim.stream.io.formats import notes_of, with_notes
-from flesim.stream.io.ordering import OrderedTracks, keyed
-from flesim.stream.io.pieces import Piece, pieces
+from flesim.stream.io.hit_pieces import HitsPiece
+from flesim.stream.io.hits import HitsFile, holds_hits
+from flesim.stream.io.ordering import KeyedRows, OrderedTable
+from flesim.stream.io.pieces import Piece, TracksPiece, pieces, with_distinct_mothers
 from flesim.stream.io.tables import TableWriter
-from flesim.stream.io.tracks import TracksFile
-from flesim.stream.settings import Section
+from flesim.stream.io.tracks import TRUTH, TracksFile
 from flesim.stream.threads import map_in_threads
+from flesim.track import (
+    TableTracker,
+    TrackedPiece,
+    TrackerStage,
+    TrackingCounts,
+    TrackSettings,
+    checked_file,
+    pieces_of_file,
+)
 from flesim.views.progress import progress
 
 PIECE_TRACKS = 60_000
@@ -46,16 +58,11 @@ INTERNAL = ("event_row", "v0_row")
 _LABELS = pa.array(LABELS)
 
 
-class SearchSettings(Section):
-    """The keys are those of a run, so that `--set` means the same in both."""
-
+class SearchSettings(TrackSettings):
     channel: str = "lambda"
     model: ModelName = "default"
     threshold: float | None = Field(None, ge=0, le=1)
     device: Literal["cpu", "cuda"] = "cpu"
-    check_input: bool = True
-    field: FieldSettings = FieldSettings()
-    target: Target | None = None
     finder: FinderSettings = FinderSettings()
 
     @field_validator("channel")
@@ -67,44 +74,66 @@ class SearchSettings(Section):
 
 
 class TableSearch:
-    """Safe to share between threads: each piece borrows a chain."""
+    """Safe to share between threads: each piece borrows a chain. With a tracker, the pieces are of hits."""
 
-    def __init__(self, settings: SearchSettings, field: FieldSettings, target: Target) -> None:
+    def __init__(
+        self, settings: SearchSettings, field: FieldSettings, target: Target, tracker: TableTracker | None = None
+    ) -> None:
         self._settings, self._channel, self._target = settings, CHANNELS[settings.channel], target
-        self._field, self._notes = field.build(target), field_notes(field) | target.notes
+        self._field, self._notes, self._tracker = field.build(target), field_notes(field) | target.notes, tracker
         self._idle = [self._new_chain()]
         self._schemas: dict[bool, pa.Schema] = {}
 
-    def tables(self, pieces: Iterable[Piece], threads: int, tally: SearchCounts) -> Iterator[pa.Table]:
-        """Each piece's candidates, in the pieces' order."""
-        for table, counted in map_in_threads(self._searched, pieces, threads):
+    def tables(
+        self, pieces: Iterable[Piece], threads: int, tally: SearchCounts, hits: TrackingCounts | None = None
+    ) -> Iterator[pa.Table]:
+        """Each piece's candidates, in the pieces' order. Tracks that are found in hits count on from piece to piece."""
+        for table, counted, tracked in map_in_threads(self._searched, pieces, threads):
+            if tracked is not None:
+                table = _with_rows_from(table, tally.tracks)
+                if hits is not None:
+                    hits.add(tracked.piece, tracked.found)
             tally.add(counted)
             yield table
 
-    def empty(self, tracks: pa.Schema) -> pa.Table:
-        return self._searched(Piece(keyed(tracks.empty_table(), ""), slice(0, 0), ""))[0]
+    def empty(self, schema: pa.Schema) -> pa.Table:
+        """For a table with these columns."""
+        kind = TracksPiece if self._tracker is None else HitsPiece
+        return self._searched(kind.empty(schema))[0]
 
-    def _new_chain(self) -> Chain:
-        settings = self._settings
+    def _new_chain(self) -> tuple[Chain, TrackerStage | None]:
+        settings, front = self._settings, () if self._tracker is None else self._tracker.new_stages()
         models, thresholds = {settings.channel: settings.model}, {settings.channel: settings.threshold}
-        return make_chain(settings.finder, self._field, models, settings.device, thresholds, self._target)
+        chain = make_chain(settings.finder, self._field, models, settings.device, thresholds, self._target, front=front)
+        return chain, front[-1] if front else None
 
-    def _searched(self, piece: Piece) -> tuple[pa.Table, SearchCounts]:
+    def _searched(self, piece: Piece) -> tuple[pa.Table, SearchCounts, TrackedPiece | None]:
         try:
-            chain = self._idle.pop()
+            chain, tracker = self._idle.pop()
         except IndexError:
-            chain = self._new_chain()
+            chain, tracker = self._new_chain()
+        if isinstance(piece, HitsPiece) and tracker is not None:
+            found = chain.run(piece.for_chain())
+            tracked = TrackedPiece.labelled(piece, tracker.found)
+            truth = with_distinct_mothers(tracked.truth) if TRUTH[0] in tracked.truth else None
+            result = self._table(found, None, truth), SearchCounts.of(found), tracked
+            self._idle.append((chain, tracker))
+            return result
+        assert isinstance(piece, TracksPiece)
         found = chain.run(piece.for_chain())
-        table = self._table(found, piece)
-        self._idle.append(chain)
-        return table, SearchCounts.of(found, piece.core.stop - piece.core.start)
+        table = self._table(found, piece.rows, piece.truth())
+        self._idle.append((chain, tracker))
+        return table, SearchCounts.of(found, piece.core.stop - piece.core.start), None
 
-    def _table(self, found: Found, piece: Piece) -> pa.Table:
+    def _table(self, found: Found, rows: KeyedRows | None, truth: Columns | None) -> pa.Table:
+        """`rows` are the tracks', if they are a table's."""
         candidates, events = found.candidates[self._channel.name], found.events
         columns = self._target.absolute(candidates) | {"event": events.identity.take(candidates["event_row"])}
-        columns |= {name: piece.rows.places_of(candidates[name]) for name in TRACK_ROWS if name in candidates}
+        for name in TRACK_ROWS:
+            if name in candidates:
+                columns[name] = candidates[name].astype(np.int64) if rows is None else rows.places_of(candidates[name])
         arrays = {name: pa.array(values) for name, values in columns.items() if name not in INTERNAL}
-        truth = piece.truth() if TruthLevel.MOTHERS.labels(self._channel.name) else None
+        truth = truth if TruthLevel.MOTHERS.labels(self._channel.name) else None
         if truth is not None:
             labels = MatchedTruth({"tracks": truth}, TruthLevel.MOTHERS, found).labels[self._channel.name]
             arrays["truth"] = _LABELS.take(pa.array(labels))
@@ -118,40 +147,58 @@ class TableSearch:
         )
 
 
+def _with_rows_from(candidates: pa.Table, first: int) -> pa.Table:
+    for place, name in enumerate(candidates.column_names):
+        if first and name in TRACK_ROWS:
+            candidates = candidates.set_column(place, name, pc.add(candidates[name], first))
+    return candidates
+
+
 _OPTIONAL = {"pv_x": "given vertices", "tof_m2": "time of flight"}
 
 
 def search_file(path: Path, out: Path, settings: SearchSettings, threads: int) -> str:
     """Returns a few lines on what was found."""
     pa.set_cpu_count(threads)
-    file = TracksFile(path, threads)
+    file = HitsFile(path, threads) if holds_hits(path) else TracksFile(path, threads)
     field = field_for(settings.field, file.notes, str(path))
-    tally, accepted, labels = SearchCounts(), 0, Counter[str]()
+    tally, hits, accepted, labels = SearchCounts(), TrackingCounts(), 0, Counter[str]()
     refuse_existing(out)
-    tracks = OrderedTracks(file)
-    chunks = tracks.chunks()
-    start = TableStart.of_file(tracks, chunks)
+    ordered, tracker = OrderedTable(file), None
+    parts: Iterator[Piece]
+    if isinstance(file, HitsFile):
+        tracker, hits_start, first_parts = checked_file(ordered, field, settings)
+        start = tracker.tracks_start(hits_start, first_parts)
+        parts = pieces_of_file(ordered, ordered.chunks())
+    else:
+        chunks = ordered.chunks()
+        start = TableStart.of_file(ordered, chunks)
+        parts = pieces(TracksPiece, chain([start.head], chunks), PIECE_TRACKS, path)
     target, finder = check_tracks(start, field, settings.target, settings.finder, settings.check_input)
-    search = TableSearch(settings.model_copy(update={"finder": finder}), field, target)
+    search = TableSearch(settings.model_copy(update={"finder": finder}), field, target, tracker)
     empty = search.empty(pa.schema(file.types))
     with (
         TableWriter(out, notes_of(empty.schema), tree="candidates") as writer,
-        progress("Searching", tracks.rows, "tracks") as advance,
+        progress("Searching", ordered.rows, f"{file.kind.row}s") as advance,
     ):
         writer.write(empty)
         shown = 0
-        for table in search.tables(pieces(chain([start.head], chunks), PIECE_TRACKS, path), threads, tally):
+        for table in search.tables(parts, threads, tally, hits):
             writer.write(table)
             accepted += pc.sum(table["accepted"], min_count=0).as_py()
             if "truth" in table.column_names:
                 counts = table["truth"].filter(table["accepted"]).value_counts().to_pylist()
                 labels.update({count["values"]: count["counts"] for count in counts})
-            advance(tally.tracks - shown)
-            shown = tally.tracks
-    for note in tally.warnings():
+            done = hits.hits or tally.tracks
+            advance(done - shown)
+            shown = done
+        writer.add_notes(hits.notes)
+    for note in (*hits.warnings(), *tally.warnings()):
         warnings.warn(note, stacklevel=1)
     by_truth = f" ({', '.join(f'{labels[label]:,} {label}' for label in LABELS)})" if labels else ""
     present = ", ".join(f"{'with' if name in file.types else 'no'} {what}" for name, what in _OPTIONAL.items())
+    if tracker is not None:
+        present = f"found in {ordered.rows:,} hits"
     return (
         f"Searched {tally.tracks:,} tracks in {tally.events:,} events ({present}), in {field}, "
         f"with the target at {target}.\n"

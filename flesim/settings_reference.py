@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from flesim.config import preset_path, presets
+from flesim.consumers.cbm.settings import TrackerSettings
 from flesim.experiments import BUILT_IN, settings_class
 from flesim.settings import RunSettings
 from flesim.settings.schema import alternatives, default_of, entry_type, fields_of
@@ -71,6 +72,9 @@ def reference() -> str:
             key: field for key, field in fields_of(settings_class(name)).items() if key not in fields_of(RunSettings)
         }
         lines += _tables(f'Runs with `experiment = "{name}"`', own, "")
+    if "tracker" not in fields_of(settings_class("cbm")):
+        about = "For `flesim track`, and `flesim find` on hits. In Python each is a keyword, without `tracker.`."
+        lines += ("", "## Hits tables", *_tables("`tracker`", fields_of(TrackerSettings), "tracker.", about=about))
     return "\n".join(lines) + "\n"
 
 

@@ -1,6 +1,8 @@
 """The one reconstruction chain. The stream, `find`, the Python API, training and the studies all call it.
 
 TimeSlice ─ EventBuilder ─▶ TrackEvents ─ Finder ─▶ Found ─ Scoring ─▶ Found, with scores
+
+Hits pass two stages in front of these: TimeSlice ─ HitEventBuilder ─▶ HitEvents ─ Tracker ─▶ TrackEvents
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,10 +15,11 @@ from flesim.consumers.cbm.decays.finder import Finder, Found
 from flesim.consumers.cbm.events import EventBuilder
 from flesim.consumers.cbm.scoring import Scoring
 from flesim.consumers.cbm.stage import Stage, StageTimes
+from flesim.stream.data.hits import HitEvents
 from flesim.stream.data.timeslice import TimeSlice
 from flesim.stream.data.tracks import TrackEvents
 
-ChainInput = TimeSlice | TrackEvents
+ChainInput = TimeSlice | HitEvents | TrackEvents
 
 
 class Chain:

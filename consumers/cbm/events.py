@@ -1,8 +1,8 @@
-"""Event building: from a time-ordered stream of tracks to the runs of them that are searched together.
+"""Event building: from a time-ordered stream of tracks or hits to the runs of them that are searched together.
 
 A silence starts a new event. Where there is none for a whole cell of a fixed grid in time, the cell's longest gap
 does. So no event is longer than two cells, and each boundary depends on one cell alone, whatever the slices are.
-An event's seed time, its identity, is that of its first track.
+An event's seed time, its identity, is that of its first row.
 """
 
 from dataclasses import dataclass
@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from flesim.consumers.cbm.settings import FinderSettings
+from flesim.consumers.cbm.settings import FinderSettings, TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
 from flesim.stream.data.columns import Columns, columns_of
+from flesim.stream.data.hits import HITS, HitEvents
 from flesim.stream.data.timeslice import EARLIEST_PS, LATEST_PS, TimeSlice
 from flesim.stream.data.tracks import EVENTS, LONGEST_EVENT_PS, PRIMARY_VERTEX, TRACKS, Events, TrackEvents
 from flesim.stream.errors import BadInput
@@ -67,12 +68,12 @@ def _find_starts(time: NDArray[np.int64], gap: int, starts: NDArray[np.int64]) -
     return found
 
 
-def build_events(time_ps: NDArray[np.int64], settings: FinderSettings) -> Events:
+def build_events(time_ps: NDArray[np.int64], settings: FinderSettings | TrackerSettings) -> Events:
     time_ps = open_device("cpu").constant(np.ascontiguousarray(time_ps))
     offsets = np.empty(len(time_ps) + 1, np.int64)
     found = _find_starts(time_ps, round(settings.event_gap * 1e12), offsets)
     if found < 0:
-        raise BadInput("track times are out of order or out of range")
+        raise BadInput("the times of tracks or hits are out of order or out of range")
     offsets[found] = len(time_ps)
     return Events(time_ps[offsets[:found]], offsets[: found + 1])
 
@@ -82,7 +83,11 @@ def events_of(time_slice: TimeSlice, settings: FinderSettings) -> Events:
     tracks = _checked(time_slice, "tracks", TRACKS)
     if "events" in time_slice.data:
         return _ready_built(columns_of(_checked(time_slice, "events", EVENTS)), len(tracks))
-    events = build_events(columns_of(tracks, ["time"])["time"], settings)
+    return _seeded_in_core(time_slice, tracks, settings)
+
+
+def _seeded_in_core(time_slice: TimeSlice, rows: pa.RecordBatch, settings: FinderSettings | TrackerSettings) -> Events:
+    events = build_events(columns_of(rows, ["time"])["time"], settings)
     first, stop = np.searchsorted(events.identity, (time_slice.core_start_ps, time_slice.core_stop_ps))
     return Events(events.identity[first:stop], events.offsets[first : max(first, stop) + 1])
 
@@ -99,6 +104,23 @@ class EventBuilder:
         events = events_of(time_slice, self.settings)
         times.lap("events")
         return TrackEvents(time_slice.data["tracks"], events)
+
+
+@dataclass(frozen=True)
+class HitEventBuilder:
+    """For a slice of `hits`, in front of the tracker."""
+
+    settings: TrackerSettings
+    takes, laps = TimeSlice, ("hit_events",)
+
+    def warm_up(self) -> None:
+        build_events(np.zeros(0, np.int64), self.settings)
+
+    def run(self, time_slice: TimeSlice, times: StageTimes) -> HitEvents:
+        hits = _checked(time_slice, "hits", HITS)
+        events = _seeded_in_core(time_slice, hits, self.settings)
+        times.lap("hit_events")
+        return HitEvents(hits, events)
 
 
 def _checked(time_slice: TimeSlice, name: str, schema: pa.Schema) -> pa.RecordBatch:

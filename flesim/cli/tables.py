@@ -1,4 +1,4 @@
-"""The commands that write a table: simulate and find."""
+"""The commands that write a table: simulate, track and find."""
 
 from pathlib import Path
 from typing import Annotated
@@ -78,8 +78,35 @@ def simulate(
 
 
 @app.command()
+def track(
+    hits: Annotated[Path, typer.Argument(metavar="HITS", help="A hits table in Parquet, CSV or ROOT.")],
+    out: Annotated[
+        Path, typer.Option(metavar="TRACKS", help="A new .parquet, .csv or .root file.", show_default=False)
+    ],
+    field_tesla: options.FieldTesla = None,
+    field_map: options.FieldMap = None,
+    threads: options.Threads = 1,
+    overrides: options.Set = None,
+) -> None:
+    """Find and fit the tracks in a hits table of any size.
+
+    Writes a tracks table, with each track's rows of HITS. If the hits have truth, prints the efficiencies, ghosts,
+    clones and momentum resolution. A table that does not record its magnetic field needs --field-tesla or --field-map.
+    The target is found from the table. --set takes `check_input` and the keys of `tracker`, `field` and `target`.
+    """
+    prepare_for_kernels()
+    from flesim.config import assembled
+    from flesim.track import TrackSettings, track_file
+
+    settings = assembled(TrackSettings, overrides, {"field.tesla": field_tesla, "field.map": field_map})
+    typer.echo(track_file(hits, out, settings, threads))
+
+
+@app.command()
 def find(
-    tracks: Annotated[Path, typer.Argument(metavar="TRACKS", help="A tracks table in Parquet, CSV or ROOT.")],
+    tracks: Annotated[
+        Path, typer.Argument(metavar="TRACKS", help="A tracks table or a hits table in Parquet, CSV or ROOT.")
+    ],
     out: Annotated[
         Path, typer.Option(metavar="CANDIDATES", help="A new .parquet, .csv or .root file.", show_default=False)
     ],
@@ -95,12 +122,12 @@ def find(
     device: options.Device = None,
     overrides: options.Set = None,
 ) -> None:
-    """Find Λ → pπ⁻, or another decay, in a tracks table of any size.
+    """Find Λ → pπ⁻, or another decay, in a table of tracks or of hits, of any size.
 
     Writes a row per candidate. Those that the model rejects stay, with `accepted` false; without --model, the default
     model scores them. A table that does not record its magnetic field needs --field-tesla or --field-map.
-    The target is found from the table. --set takes `threshold`, `check_input` and the keys of `finder`, `field`
-    and `target`.
+    The target is found from the table. --set takes `threshold`, `check_input` and the keys of `finder`, `tracker`,
+    `field` and `target`.
     """
     prepare_for_kernels()
     from flesim.config import assembled

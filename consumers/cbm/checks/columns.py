@@ -3,7 +3,7 @@
 Each function yields what is wrong, in words. Its limits lie far from anything that a heavy-ion tracker measures.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -55,15 +55,21 @@ def _momenta(qp: Array) -> Iterator[str]:
             f"qp gives a typical momentum of {momentum:.3g} GeV/c. It must be the charge over the momentum in GeV/c: "
             "if that is in MeV/c, convert qp and the covariances c40 to c44."
         )
-    negative = qp < 0
-    if len(qp) >= 4 * ENOUGH and np.count_nonzero(negative) in (0, len(qp)):
+    if len(qp) >= 4 * ENOUGH and np.count_nonzero(qp < 0) in (0, len(qp)):
         yield "qp has one sign for every track, so no decay can be found. It must be the charge over the momentum."
-    fast = negative[np.abs(qp) < 1 / FAST_GEV]
-    if len(fast) >= ENOUGH and (share := np.count_nonzero(fast) / len(fast)) > 0.6 + 1.5 / np.sqrt(len(fast)):
+    if (share := negative_share(qp)) is not None:
         yield (
             f"{share:.0%} of the tracks above {FAST_GEV:g} GeV/c are negative, where most should be protons. "
             "qp seems to have the opposite sign: reverse it, and with it c40 to c43."
         )
+
+
+def negative_share(qp: Array) -> float | None:
+    """Of the fast tracks, if it is clearly too high for a fixed target."""
+    fast = qp[np.abs(qp) < 1 / FAST_GEV] < 0
+    if len(fast) >= ENOUGH and (share := np.count_nonzero(fast) / len(fast)) > 0.6 + 1.5 / np.sqrt(len(fast)):
+        return float(share)
+    return None
 
 
 def _time_of_flight(m2: Array) -> Iterator[str]:
@@ -78,11 +84,19 @@ def _time_of_flight(m2: Array) -> Iterator[str]:
 
 def _repeats(tracks: Columns, events: Events) -> Iterator[str]:
     event = np.repeat(np.arange(len(events), dtype=np.uint64), np.diff(events.offsets))
-    for name in ("x", "y", "tx", "qp"):
-        event = event * GOLDEN_GAMMA + tracks[name].view(np.uint32)
-    ordered = np.sort(event[np.isfinite(tracks["x"] + tracks["qp"]) & (tracks["qp"] != 0)])
+    measured = np.isfinite(tracks["x"] + tracks["qp"]) & (tracks["qp"] != 0)
+    return repeat_faults(event, [tracks[name] for name in ("x", "y", "tx", "qp")], "tracks", measured)
+
+
+def repeat_faults(
+    event: Array, columns: Sequence[Array], what: str, rows: Array | slice = slice(None)
+) -> Iterator[str]:
+    """`event` is each row's, as uint64. Among `rows`, those that agree in it and in these float32 columns repeat."""
+    for column in columns:
+        event = event * GOLDEN_GAMMA + column.view(np.uint32)
+    ordered = np.sort(event[rows])
     if (repeated := np.count_nonzero(ordered[1:] == ordered[:-1])) > len(event) / 4:
-        yield f"{repeated:,} of its first {len(event):,} tracks repeat another of their event. Was a file joined twice?"
+        yield f"{repeated:,} of its first {len(event):,} {what} repeat another of their event. Was a file joined twice?"
 
 
 def _shared_time(time_ps: Array) -> Iterator[str]:

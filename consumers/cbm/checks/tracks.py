@@ -46,12 +46,15 @@ from flesim.stream.data.geometry import ORIGIN, Target
 from flesim.stream.data.tracks import LONGEST_EVENT_PS, STATE, Events
 from flesim.stream.errors import Implausible
 from flesim.stream.io.fields import FieldSettings
-from flesim.stream.io.ordering import KeyedRows, OrderedTracks, concatenated, key_column, keyed, separate_runs
-from flesim.stream.io.pieces import pieces
+from flesim.stream.io.formats import Notes
+from flesim.stream.io.ordering import KeyedRows, OrderedTable, key_column, separate_runs
+from flesim.stream.io.pieces import TracksPiece, pieces
+from flesim.stream.io.tracks import HITS_NOTE
 
 GLANCE_TRACKS, SAMPLE_TRACKS, FITTED_TRACKS = 4000, 40_000, 5000
 GLANCE_ONE_IN = 60
 """A large table can afford a longer look, which places its target more finely."""
+HITS_TO_A_TRACK = 15
 THICK, THICKEST_CM = FinderSettings(beam_sigma=1.0, target_sigma=1.5), 10.0
 MOST_ASTRAY, COARSE_VERTEX_CM = 0.05, 0.015
 """Beyond these, given vertices are compared with fitted ones: the share that few of their tracks fit, and their σ."""
@@ -73,27 +76,35 @@ UNSMEARED_CM, PRIMARIES_APART_CM, SAME_VERTEX_CM = 0.002, 0.08, 0.003
 """At the target: tracks closer than the first are a generator's own, and those within the second are primaries."""
 
 
+Stored = Callable[[Sequence[str] | None], Iterable[KeyedRows]]
+
+
 @dataclass(frozen=True)
 class TableStart:
-    """A tracks table, as far as the check reads it."""
+    """A table, as far as the check reads it."""
 
     name: object
     head: KeyedRows
-    """Its start, in order: all of it, or over SAMPLE_TRACKS rows."""
+    """Its start, in order: all of it, or more rows than the check takes."""
     rows: int
+    """About how many it has."""
     noted: Target = ORIGIN
     """Where its notes put the target. They outlive a change of its columns, so the tracks have the last word."""
-    unordered: Callable[[Sequence[str] | None], Iterable[KeyedRows]] | None = None
+    unordered: Stored | None = None
     """Gives those columns as they are stored, if that is not in order."""
 
     @classmethod
-    def of_file(cls, tracks: OrderedTracks, chunks: Iterator[KeyedRows]) -> Self:
+    def noting(cls, name: object, head: KeyedRows, rows: int, notes: Notes, unordered: Stored | None = None) -> Self:
+        """Tracks that were found in hits are sized by those, so they get one target whether written down or not."""
+        hits = notes.get(HITS_NOTE, "")
+        rows = int(hits) // HITS_TO_A_TRACK if hits.isdecimal() and "qp" in head.table.column_names else rows
+        return cls(name, head, rows, Target.noted(notes), unordered)
+
+    @classmethod
+    def of_file(cls, table: OrderedTable, chunks: Iterator[KeyedRows], head_rows: int = 2 * SAMPLE_TRACKS) -> Self:
         """Takes its head from `chunks`, which then has the rest."""
-        head = [next(chunks, keyed(pa.schema(tracks.file.types).empty_table(), ""))]
-        while sum(map(len, head)) <= 2 * SAMPLE_TRACKS and (chunk := next(chunks, None)) is not None:
-            head.append(chunk)
-        unordered = None if tracks.is_ordered else tracks.as_stored
-        return cls(tracks.file.path, concatenated(head), tracks.rows, Target.noted(tracks.file.notes), unordered)
+        unordered = None if table.is_ordered else table.as_stored
+        return cls.noting(table.file.path, table.head(chunks, head_rows), table.rows, table.file.notes, unordered)
 
 
 class Placement(NamedTuple):
@@ -109,7 +120,7 @@ class _Estimate(NamedTuple):
 
 class _Sample:
     def __init__(self, table: TableStart, size: int, settings: FinderSettings) -> None:
-        piece = next(pieces([table.head], size, table.name))
+        piece = next(pieces(TracksPiece, [table.head], size, table.name))
         tracks, events = run_stages([EventBuilder(settings)], piece.for_chain(), StageTimes())
         self.timed = key_column(piece.rows.table.schema) == "time"
         self.tracks: pa.RecordBatch = tracks[events.offsets[0] : events.offsets[-1]]
@@ -138,6 +149,19 @@ def check_tracks(
     return Placement(check.target, check.settings)
 
 
+def meeting_place(table: TableStart, field: FieldSettings) -> Target | None:
+    """The target, if the tracks form primary vertices that show it. It finds no fault and gives no warning."""
+    return _Check(table, field, None, FinderSettings()).meeting_place() if len(table.head) >= FEWEST_TRACKS else None
+
+
+def repeated_event_faults(
+    name: object, pairs: Iterable[tuple[KeyedRows, KeyedRows]], field: FieldSettings, target: Target
+) -> Iterator[str]:
+    """For pairs of runs of tracks that share an event number."""
+    if runs := list(pairs):
+        yield from _Check(TableStart(name, runs[0][0], 0), field, target, FinderSettings()).repeated_events(runs)
+
+
 class _Check:
     def __init__(self, table: TableStart, field: FieldSettings, named: Target | None, settings: FinderSettings) -> None:
         self._table, self._field, self._named, self.settings = table, field, named, settings
@@ -157,7 +181,20 @@ class _Check:
             self.target = self.target if len(glance.given) else self._named or self._table.noted
             yield from self._diagnosis(_Sample(self._table, SAMPLE_TRACKS, self.settings))
         if self._table.unordered is not None and not glance.timed:
-            yield from self._repeated_events(separate_runs(self._table.unordered, 2 * VERTEX_TRACKS))
+            yield from self.repeated_events(separate_runs(self._table.unordered, 2 * VERTEX_TRACKS))
+
+    def meeting_place(self) -> Target | None:
+        sample = _Sample(self._table, GLANCE_TRACKS, self.settings)
+        if self._settles(sample, may_move=False):
+            return self.target
+        start = crossing(sample.columns)
+        if not self._is_in_reach(sample.columns, start[2]):
+            return None
+        meeting = fit_beam_spot(sample.columns, start, self._field_model)
+        if meeting is None or (vertices := self._vertices_at(meeting, sample)) is None:
+            return None
+        # The place that was tried is only a guess, which must not win over a rounder one
+        return roundest(*centre(vertices, self.settings), ORIGIN)
 
     def _far_crossing(self, tracks: Columns) -> float | None:
         """Where the first tracks cross, to a mm, if that is not where the target was expected."""
@@ -316,7 +353,7 @@ class _Check:
                 "The momenta in qp seem to be off by a common factor, as they are if the tracks' fit had a wrong field."
             )
 
-    def _repeated_events(self, pairs: Iterable[tuple[KeyedRows, KeyedRows]]) -> Iterator[str]:
+    def repeated_events(self, pairs: Iterable[tuple[KeyedRows, KeyedRows]]) -> Iterator[str]:
         """Two runs of rows with one number are two collisions if each has a vertex or a time of its own."""
         same, different = 0, []
         for pair in pairs:

@@ -1,9 +1,9 @@
 """The CBM chain, from the names that users give their models."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from flesim.stream.errors import BadInput
 if TYPE_CHECKING:
     from flesim.consumers.cbm.chain import Chain
     from flesim.consumers.cbm.settings import FinderSettings
+    from flesim.consumers.cbm.stage import Stage
     from flesim.consumers.inference.model import Model
     from flesim.stream.data.field import Field
 
@@ -91,6 +92,7 @@ def make_chain(
     thresholds: Thresholds | None = None,
     target: Target = ORIGIN,
     rotate: bool = False,
+    front: Sequence["Stage[Any, Any]"] = (),
 ) -> "Chain":
     """`field` counts from the target. With `rotate`, results also hold pairs that have a rotated daughter."""
     from flesim.consumers.cbm.chain import Chain
@@ -101,4 +103,4 @@ def make_chain(
     models, identifier = load_models(names, thresholds)
     check_positions(models, target)
     finder = Finder(settings, field, names, device, target=target, rotate=rotate)
-    return (Chain if device == "cpu" else GpuChain)(finder, Scoring(finder, models, identifier))
+    return (Chain if device == "cpu" else GpuChain)(finder, Scoring(finder, models, identifier), front)
