@@ -102,8 +102,7 @@ class TrackerStage:
         self._tracker.warm_up()
 
     def run(self, built: HitEvents, times: StageTimes) -> TrackEvents:
-        self.found = self._tracker.find(*built)
-        times.lap(self.laps[0])
+        self.found = self._tracker.find(*built, times)
         return TrackEvents(self.found.tracks, self.found.events)
 
 
@@ -205,7 +204,8 @@ def figures_of(piece: HitsPiece, tracks: pa.Table, particles: TrueParticles | No
     if "event" in piece.columns and "mc_event" not in truth:
         truth["mc_event"] = piece.rows.keys
     offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
-    matches, tally = match_tracks(truth, np.array([0, len(sizes)]), offsets, rows), TrackingTally(particles)
+    no_events = np.zeros(1, np.int64)  # The tally counts the clones itself
+    matches, tally = match_tracks(truth, no_events, offsets, rows), TrackingTally(particles)
     _count(tally, piece, matches, rows[offsets[:-1]], tracks["qp"].to_numpy())
     figures = tally.figures()
     if tally.lacks_particles:

@@ -47,7 +47,7 @@ class TrackingFigures:
     clones: float
     """A share of the reconstructable particles."""
     momentum_resolution: float
-    """σp/p at the first hit, from the quartiles. NaN without `mc_p`."""
+    """σp/p from the quartiles, for reconstructable particles' tracks whose first hit is theirs. NaN without `mc_p`."""
 
     def __str__(self) -> str:
         coarse = ("fast", "slow") if "fast_primaries" in self.efficiency else ()
@@ -116,6 +116,8 @@ class TrackingTally:
         self._counts = {source: Counter[tuple[str, str]]() for source in ("hits", "particles")}
         self._tracks = self._ghosts = 0
         self._residuals = np.zeros(RESIDUAL_BINS, np.int64)
+        self._open_residuals = np.zeros((2, 0), np.int64)
+        """Rows of keys and of bins, for the tracks of particles that are not yet counted."""
 
     def add(
         self, truth: Columns, station: Array, core: slice, matches: TrackMatches, first_hit: Array, qp: Array
@@ -129,16 +131,17 @@ class TrackingTally:
         entries["key"] = _keys(None if collision is None else collision[rows], particle[rows])
         entries["stations"] = np.concatenate([1 << station[hits].astype(np.int32), np.zeros(len(matched), np.int32)])
         entries["tracks"] = (entries["stations"] == 0).astype(np.int32)
-        self._merge(entries)
-
         self._tracks += len(qp)
         self._ghosts += len(qp) - len(matched)
         if "mc_p" in truth:
-            own = matched[particle[first_hit[matched]] == matches.particle[matched]]
+            starts_right = particle[first_hit[matched]] == matches.particle[matched]
+            own, key = matched[starts_right], entries["key"][len(hits) :][starts_right]
             with np.errstate(all="ignore"):
                 steps = (1 / np.abs(qp[own].astype(float) * truth["mc_p"][first_hit[own]]) - 1) / RESIDUAL_STEP
             bins = (np.rint(steps[np.isfinite(steps)]) + RESIDUAL_BINS // 2).clip(0, RESIDUAL_BINS - 1)
-            self._residuals += np.bincount(bins.astype(np.int64), minlength=RESIDUAL_BINS)
+            new = np.array([key[np.isfinite(steps)], bins.astype(np.int64)])
+            self._open_residuals = np.concatenate([self._open_residuals, new], axis=1)
+        self._merge(entries)
 
     def figures(self) -> TrackingFigures:
         if self._open is not None:
@@ -165,10 +168,16 @@ class TrackingTally:
         merged = taken(entries, first) | {"stations": stations, "tracks": tracks}
         self._count(taken(merged, last < earlier))
         self._open = taken(merged, last >= earlier)
+        if not (last >= earlier).all():
+            self._open_residuals = self._open_residuals[:, np.isin(self._open_residuals[0], self._open["key"])]
 
     def _count(self, particles: Columns) -> None:
         stations = particles["stations"]
         particles = taken(particles, (stations & (stations >> 1) & (stations >> 2) & (stations >> 3)) != 0)
+        if "mc_p" in particles and len(particles["key"]):
+            key, bins = self._open_residuals
+            counted = np.isin(key, particles["key"][particles["mc_p"] > SLOWEST_GEV])
+            self._residuals += np.bincount(bins[counted], minlength=RESIDUAL_BINS)
         self._counts["hits"].update(_counted(particles))
         if self._particles is not None:
             if (rows := self._particles.rows_of(particles["key"])) is None:
@@ -189,7 +198,7 @@ def _counted(particles: Columns) -> dict[tuple[str, str], int]:
             classes |= {f"{speed}_{origin}": a & b for origin, b in origins.items() for speed, a in classes.items()}
     if "mc_mother_pdg" in particles:
         classes["v0_daughters"] = np.isin(np.abs(particles["mc_mother_pdg"]), V0_PDG)
-    counts = {}
+    counts: dict[tuple[str, str], int] = {}
     for name, members in (classes | {"all": every}).items():
         own = tracks[members & every]
         found = int(np.count_nonzero(own))

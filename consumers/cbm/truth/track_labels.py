@@ -63,9 +63,9 @@ def _match(
 
 
 @inline
-def first_slot(key: int, bits: int) -> int:
+def first_slot(key: int, bits: int) -> np.int64:
     """In a hash table of 2**bits slots."""
-    return int(np.int64((np.uint64(key) * GOLDEN_GAMMA) >> np.uint64(64 - bits)))
+    return np.int64((np.uint64(key) * GOLDEN_GAMMA) >> np.uint64(64 - bits))
 
 
 @inline
@@ -89,7 +89,8 @@ def _mark_clones(collision: Array | None, offsets: Array, particle: Array, hit: 
             if particle[track] < 0:
                 continue
             slot = first_slot(particle[track], bits)
-            while (other := slots[slot]) >= offsets[event]:
+            while slots[slot] >= offsets[event]:
+                other = slots[slot]
                 same = particle[other] == particle[track]
                 if collision is not None:
                     same &= collision[hit[other]] == collision[hit[track]]
