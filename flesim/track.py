@@ -20,7 +20,7 @@ from flesim.consumers.cbm.stage import StageTimes
 from flesim.consumers.cbm.tracking.tracker import FoundTracks, Tracker
 from flesim.consumers.cbm.truth.track_figures import PARTICLE_COLUMNS, TrackingFigures, TrackingTally, TrueParticles
 from flesim.consumers.cbm.truth.track_labels import TrackMatches, match_tracks, track_truth
-from flesim.stream.data.columns import Array, Columns
+from flesim.stream.data.columns import Columns
 from flesim.stream.data.geometry import NOTE, Target
 from flesim.stream.data.hits import HitEvents
 from flesim.stream.data.tracks import TrackEvents
@@ -31,7 +31,7 @@ from flesim.stream.io.formats import FLAGGED, Notes, file_and_tree
 from flesim.stream.io.hit_pieces import HitsPiece
 from flesim.stream.io.hits import HitsFile
 from flesim.stream.io.ordering import KeyedRows, OrderedTable, keyed
-from flesim.stream.io.pieces import filled, pieces
+from flesim.stream.io.pieces import pieces
 from flesim.stream.io.tables import TableWriter, open_table, read_table
 from flesim.stream.io.tracks import HITS_NOTE, TRACKS_TABLE
 from flesim.stream.settings import Section
@@ -102,7 +102,8 @@ class TrackerStage:
         self._tracker.warm_up()
 
     def run(self, built: HitEvents, times: StageTimes) -> TrackEvents:
-        self.found = self._tracker.find(*built, times)
+        self.found = self._tracker.find(*built)
+        times.lap(self.laps[0])
         return TrackEvents(self.found.tracks, self.found.events)
 
 
@@ -150,7 +151,7 @@ class TableTracker:
         for table, (piece, found, matches, _) in map_in_threads(self._tracked, pieces, threads):
             counts.add(piece, found)
             if tally is not None and matches is not None:
-                _count(tally, piece, matches, found.hit_rows[found.hit_offsets[:-1]], found.tracks["qp"].to_numpy())
+                tally.add(piece, matches, found.hit_rows[found.hit_offsets[:-1]], found.tracks["qp"].to_numpy())
             yield table
 
     def empty(self, hits: pa.Schema) -> pa.Table:
@@ -181,11 +182,6 @@ def given_target(named: Target | None, notes: Notes) -> Target | None:
     return named or (Target.noted(notes) if NOTE in notes else None)
 
 
-def _count(tally: TrackingTally, piece: HitsPiece, matches: TrackMatches, first_hit: Array, qp: Array) -> None:
-    truth = (piece.truth() or {}) | ({"event": piece.rows.keys} if "event" in piece.columns else {})
-    tally.add(truth, filled(piece.columns["station"], -1).to_numpy(), piece.core, matches, first_hit, qp)
-
-
 def true_particles(table: pa.Table, source: object, hit_columns: Iterable[str]) -> TrueParticles:
     return TrueParticles.of(table, source, by_event=bool({"event", "mc_event"} & set(hit_columns)))
 
@@ -206,7 +202,7 @@ def figures_of(piece: HitsPiece, tracks: pa.Table, particles: TrueParticles | No
     offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
     no_events = np.zeros(1, np.int64)  # The tally counts the clones itself
     matches, tally = match_tracks(truth, no_events, offsets, rows), TrackingTally(particles)
-    _count(tally, piece, matches, rows[offsets[:-1]], tracks["qp"].to_numpy())
+    tally.add(piece, matches, rows[offsets[:-1]], tracks["qp"].to_numpy())
     figures = tally.figures()
     if tally.lacks_particles:
         raise BadInput(f"the particles table lacks particles that {piece.source} has")

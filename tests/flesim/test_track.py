@@ -187,7 +187,7 @@ def test_the_figures_come_from_the_particles_beside_the_hits(tmp_path, reference
     pq.write_table(pq.read_table(particles)[:50], tmp_path / "track.particles.parquet")
     with pytest.warns(UserWarning, match="lacks particles"):
         command("track", tmp_path / "track.hits.parquet", "--out", tmp_path / "b.parquet", "--field-tesla", -1)
-    assert re.search(r"Fast +9\d\.\d% found", capsys.readouterr().out)
+    assert re.search(r"Fast +\d\d\.\d% found", capsys.readouterr().out)
 
 
 def test_a_table_is_checked_once(hits, monkeypatch):

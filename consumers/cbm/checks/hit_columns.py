@@ -16,7 +16,8 @@ from flesim.stream.data.tracks import Events
 SPACING_CM = (0.5, 60.0)
 """From one station to the next."""
 THICKEST_STATION_CM = 15.0
-STEEPEST = 1.5
+STEEPEST = 1.0
+"""A typical y, over the length of the tracker."""
 FINER_CM2, COARSER_CM2 = (1e-9, 6e-4), 1e-2
 """A hit's smaller variance, that of 0.3 to 250 µm, and its larger one, that of 1 mm."""
 VAR_TIME_NS2 = (1e-4, 1e4)
@@ -85,7 +86,7 @@ def _stations(hits: Columns, places: dict[int, float]) -> Iterator[str]:
     if depth > THICKEST_STATION_CM:
         yield f"a station's hits spread over {depth:.3g} cm in z. station must number the planes along the beam."
     height = median(np.abs(hits["y"] - median(hits["y"])))
-    if len(z) >= 3 and height > STEEPEST * np.ptp(z):
+    if len(z) >= 4 and height > STEEPEST * np.ptp(z):
         yield f"y is typically {height:.3g} cm off the axis, in a tracker {np.ptp(z):.3g} cm long. Give x and y in cm."
 
 

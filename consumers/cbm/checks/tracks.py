@@ -67,7 +67,7 @@ DECAY_PRODUCTS_CM, FEW_TRACKS_CM = 4.0, 25.0
 MEETS = 0.4
 """With this share of the tracks on primary vertices, they meet."""
 MISPLACED_CM = np.array([0.5, 0.5, 0.03])
-"""From the tracks' own spot point, beyond its error, to a target that cannot be theirs."""
+"""From the tracks' own meeting point, beyond its error, to a target that cannot be theirs."""
 USUAL_CHI2, POSSIBLE_CHI2 = (0.6, 3.0), (0.3, 12.0)
 """The median χ²prim of a sample that needs no second look, and of primaries whose errors are roughly right."""
 CROWDED, CROWDED_BY_TIME = 1500, 12_000
@@ -190,8 +190,8 @@ class _Check:
         start = crossing(sample.columns)
         if not self._is_in_reach(sample.columns, start[2]):
             return None
-        meeting = fit_beam_spot(sample.columns, start, self._field_model)
-        if meeting is None or (vertices := self._vertices_at(meeting, sample)) is None:
+        spot = fit_beam_spot(sample.columns, start, self._field_model)
+        if spot is None or (vertices := self._vertices_at(spot, sample)[1]) is None:
             return None
         # The place that was tried is only a guess, which must not win over a rounder one
         return roundest(*centre(vertices, self.settings), ORIGIN)

@@ -17,7 +17,8 @@ from flesim.stream.data.columns import Array, Columns, taken
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.data.truth import Origin
 from flesim.stream.io.formats import plain_name, require_once
-from flesim.stream.io.pieces import paired_ids
+from flesim.stream.io.hit_pieces import HitsPiece
+from flesim.stream.io.pieces import filled, paired_ids
 from flesim.stream.io.tables import converted
 from flesim.stream.kernels.compile import compiled
 
@@ -106,7 +107,7 @@ def _keys(collision: Array | None, particle: Array) -> Array:
 
 
 class TrackingTally:
-    """Takes a table piece by piece. A particle is counted once a piece comes that has nothing of it."""
+    """Takes a table piece by piece. A particle is counted once a piece comes that overlaps none that had it."""
 
     def __init__(self, particles: TrueParticles | None = None) -> None:
         self._particles = particles
@@ -119,11 +120,11 @@ class TrackingTally:
         self._open_residuals = np.zeros((2, 0), np.int64)
         """Rows of keys and of bins, for the tracks of particles that are not yet counted."""
 
-    def add(
-        self, truth: Columns, station: Array, core: slice, matches: TrackMatches, first_hit: Array, qp: Array
-    ) -> None:
-        """`truth` may have the hits' `event`. Of the hits, those in `core` count; the last three are by track."""
-        collision, particle = truth.get("mc_event", truth.get("event")), truth["mc_particle"]
+    def add(self, piece: HitsPiece, matches: TrackMatches, first_hit: Array, qp: Array) -> None:
+        """For a piece with truth, and the tracks that were found in it."""
+        truth, keys, core = piece.truth() or {}, piece.rows.keys, piece.core
+        station, particle = filled(piece.columns["station"], -1).to_numpy(), truth["mc_particle"]
+        collision = truth.get("mc_event", keys if "event" in piece.columns else None)
         real = (particle[core] >= 0) & (station[core] >= 0) & (station[core] < MOST_STATIONS)
         hits, matched = np.flatnonzero(real) + core.start, np.flatnonzero(matches.hit >= 0)
         rows = np.concatenate([hits, matches.hit[matched]])
@@ -141,7 +142,8 @@ class TrackingTally:
             bins = (np.rint(steps[np.isfinite(steps)]) + RESIDUAL_BINS // 2).clip(0, RESIDUAL_BINS - 1)
             new = np.array([key[np.isfinite(steps)], bins.astype(np.int64)])
             self._open_residuals = np.concatenate([self._open_residuals, new], axis=1)
-        self._merge(entries)
+        if len(keys):
+            self._merge(entries | {"until": np.full(len(rows), keys[-1], np.int64)}, keys[0])
 
     def figures(self) -> TrackingFigures:
         if self._open is not None:
@@ -160,15 +162,16 @@ class TrackingTally:
             float(width / QUARTILES_IN_SIGMAS) if so_far[-1] else np.nan,
         )
 
-    def _merge(self, entries: Columns) -> None:
-        earlier = 0 if self._open is None else len(self._open["key"])
+    def _merge(self, entries: Columns, start: int) -> None:
+        """`start` and `until` are the first and last keys of a piece."""
         if self._open is not None:
             entries = {name: np.concatenate([self._open[name], values]) for name, values in entries.items()}
         first, last, stations, tracks = _by_particle(entries["key"], entries["stations"], entries["tracks"])
-        merged = taken(entries, first) | {"stations": stations, "tracks": tracks}
-        self._count(taken(merged, last < earlier))
-        self._open = taken(merged, last >= earlier)
-        if not (last >= earlier).all():
+        merged = taken(entries, first) | {"stations": stations, "tracks": tracks, "until": entries["until"][last]}
+        is_open = merged["until"] >= start
+        self._count(taken(merged, ~is_open))
+        self._open = taken(merged, is_open)
+        if not is_open.all():
             self._open_residuals = self._open_residuals[:, np.isin(self._open_residuals[0], self._open["key"])]
 
     def _count(self, particles: Columns) -> None:
