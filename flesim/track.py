@@ -19,8 +19,8 @@ from flesim.consumers.cbm.settings import TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
 from flesim.consumers.cbm.tracking.tracker import FoundTracks, Tracker
 from flesim.consumers.cbm.truth.track_figures import PARTICLE_COLUMNS, TrackingFigures, TrackingTally, TrueParticles
-from flesim.consumers.cbm.truth.track_labels import TrackMatches, match_tracks, track_truth
-from flesim.stream.data.columns import Columns
+from flesim.consumers.cbm.truth.track_labels import LABELS_FROM, TrackMatches, match_tracks, track_truth
+from flesim.stream.data.columns import Array, Columns
 from flesim.stream.data.geometry import NOTE, Target
 from flesim.stream.data.hits import HitEvents
 from flesim.stream.data.tracks import TrackEvents
@@ -116,7 +116,7 @@ class TrackedPiece(NamedTuple):
 
     @classmethod
     def labelled(cls, piece: HitsPiece, found: FoundTracks) -> "TrackedPiece":
-        if (truth := piece.truth()) is None:
+        if (truth := piece.truth(LABELS_FROM)) is None:
             return cls(piece, found, None, {})
         matches = match_tracks(truth, found.events.offsets, found.hit_offsets, found.hit_rows)
         return cls(piece, found, matches, track_truth(truth, matches))
@@ -126,7 +126,18 @@ class TrackedPiece(NamedTuple):
         hits = pa.ListArray.from_arrays(pa.array(found.hit_offsets), pa.array(piece.rows.places_of(found.hit_rows)))
         flagged = np.repeat(found.oversized, np.diff(found.events.offsets))
         fit = {"chi2": found.chi2, "ndf": found.ndf, "hits": hits, "flagged": flagged}
-        return pa.table(piece.track_columns(found.tracks, found.events) | fit | self.truth)
+        columns = piece.track_columns(found.tracks, found.events)
+        columns |= {name: _as_arrow(values) for name, values in (fit | self.truth).items()}
+        return pa.Table.from_batches([pa.RecordBatch.from_arrays(list(columns.values()), list(columns))])
+
+
+def _as_arrow(values: Array | pa.Array) -> pa.Array:
+    """NumPy packs booleans into bits many times faster than Arrow does."""
+    if not isinstance(values, np.ndarray):
+        return values
+    if values.dtype != np.bool_:
+        return pa.array(values)
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, pa.py_buffer(np.packbits(values, bitorder="little"))])
 
 
 class TableTracker:

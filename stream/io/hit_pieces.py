@@ -1,6 +1,7 @@
 """A piece of a hits table: its hits as the track finder takes them, and their tracks as a tracks table has them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +13,7 @@ from flesim.stream.data.hits import CLUSTERS, HITS, MEASURED, MOST_STATIONS, Hit
 from flesim.stream.data.timeslice import TimeSlice
 from flesim.stream.data.tracks import COVARIANCE, LONGEST_EVENT_PS, STATE, Events
 from flesim.stream.io.hits import HIT_TRUTH
+from flesim.stream.io.ids import renumber
 from flesim.stream.io.kinds import LATEST_NS, check_float32_time
 from flesim.stream.io.ordering import KeyedRows, key_column
 from flesim.stream.io.pieces import Piece, filled, pieces
@@ -23,6 +25,9 @@ USUAL_VAR_TIME = 3.5**2
 """In ns², for a table with times but no `var_time`."""
 LONG_CHUNK_ROWS = 30_000
 """Shorter chunks cost less to copy together than to search one by one."""
+LONGEST_GAP_PS = 50_000
+"""The most that `tracker.event_gap` may be."""
+_FITTED = [*STATE, *COVARIANCE]
 _NO_TRUTH = {"mc_particle": -1, "mc_mother": -1, "mc_event": -1, "mc_primary": False, "mc_p": np.nan}
 
 
@@ -36,7 +41,7 @@ class HitsPiece(Piece):
     def hits(self) -> pa.RecordBatch:
         columns = self.columns
         measured = [filled(columns[name], np.nan) for name in MEASURED]
-        clusters = [_cluster_ids(columns[name]) if name in columns else self.constant(-1, "i4") for name in CLUSTERS]
+        clusters = [self._cluster_ids(name) if name in columns else self.constant(-1, "i4") for name in CLUSTERS]
         time, var_time = self._times()
         return pa.RecordBatch.from_arrays(
             [time, _stations(columns["station"]), *measured, var_time, *clusters], schema=HITS
@@ -47,11 +52,11 @@ class HitsPiece(Piece):
         events = self.events()
         return self.as_slice({"hits": self.hits()}) if events is None else HitEvents(self.hits(), events)
 
-    def truth(self) -> Columns | None:
-        """Those of HIT_TRUTH that the table has. An empty cell means none."""
+    def truth(self, names: Sequence[str] = HIT_TRUTH) -> Columns | None:
+        """Those of these columns that the table has. An empty cell means none."""
         return {
             name: filled(self.columns[name], _NO_TRUTH.get(name, 0)).to_numpy(zero_copy_only=False)
-            for name in HIT_TRUTH
+            for name in names
             if name in self.columns
         } or None
 
@@ -62,7 +67,24 @@ class HitsPiece(Piece):
             columns["event"] = pa.array(np.repeat(events.identity, np.diff(events.offsets)))
         if "time" in self.columns:
             columns["time"] = pa.array(tracks["time"].to_numpy() / 1000)
-        return columns | {name: tracks[name] for name in (*STATE, *COVARIANCE)}
+        return columns | dict(zip(_FITTED, tracks.select(_FITTED).columns, strict=True))
+
+    def _cluster_ids(self, name: str) -> pa.Array:
+        """As int32, with the same ones equal within an event. −1 and an empty cell mean none."""
+        column = filled(self.columns[name], -1)
+        ids = column.to_numpy()
+        if ids.dtype == np.int32 and ids.min(initial=0) >= -1:
+            return column
+        close, view = _new_column(pa.int32(), len(ids))
+        is_numbered = "event" in self.columns
+        renumber(ids, self.offsets if is_numbered else self._bursts, is_numbered, view)
+        return close
+
+    @cached_property
+    def _bursts(self) -> NDArray[np.int64]:
+        """The offsets of runs of a stream's hits that no event spans."""
+        starts = np.flatnonzero(np.diff(self.rows.keys) > LONGEST_GAP_PS) + 1
+        return np.concatenate([[0], starts, [len(self.rows)]])
 
     def _times(self) -> tuple[pa.Array, pa.Array]:
         """In ps, and their variances in ns²."""
@@ -73,9 +95,8 @@ class HitsPiece(Piece):
         if "event" not in columns:
             return pa.array(self.rows.keys), variance
         time = filled(columns["time"], np.nan).to_numpy()
-        memory = pa.allocate_buffer(8 * len(time))  # Arrow's pool keeps its pages, where NumPy would fault them in anew
-        earliest, latest = _to_picoseconds(time, np.frombuffer(memory, np.int64))
-        time_ps = pa.Array.from_buffers(pa.int64(), len(time), [None, memory])
+        time_ps, view = _new_column(pa.int64(), len(time))
+        earliest, latest = _to_picoseconds(time, view)
         if earliest <= 0 and latest - earliest > LONGEST_EVENT_PS:
             time_ps, known = self.known_times(time.astype(np.float64))
             variance = pa.array(np.where(known, variance.to_numpy(), np.float32("nan")))
@@ -103,13 +124,10 @@ def _stations(column: pa.Array) -> pa.Array:
     return column if column.type == pa.int32() else pa.array(column.to_numpy().clip(-1, MOST_STATIONS).astype(np.int32))
 
 
-def _cluster_ids(column: pa.Array) -> pa.Array:
-    """As int32, with the same ones equal. −1 and an empty cell mean none."""
-    column = filled(column, -1)
-    ids = column.to_numpy()
-    if ids.min(initial=0) >= -1 and (ids.dtype == np.int32 or ids.max(initial=0) < 2**31):
-        return column.cast(pa.int32(), safe=False) if ids.dtype != np.int32 else column
-    return pa.array(np.where(ids == -1, np.int32(-1), column.dictionary_encode().indices.to_numpy()))
+def _new_column(kind: pa.DataType, length: int) -> tuple[pa.Array, Array]:
+    """With a view through which to fill it. Arrow's pool keeps its pages, where NumPy would fault them in anew."""
+    memory = pa.allocate_buffer(kind.byte_width * length)
+    return pa.Array.from_buffers(kind, length, [None, memory]), np.frombuffer(memory, f"i{kind.byte_width}")
 
 
 def pieces_in_memory(rows: KeyedRows, size: int, source: object) -> Iterator[HitsPiece]:

@@ -32,8 +32,8 @@ class TableKind:
     optional: Callable[[Sequence[str]], Sequence[Sequence[str]]]
     """The groups of columns that count in a table with these names. Each comes whole or not at all."""
     converted: Callable[[pa.Table, Types, object], pa.Table]
-    _conforming: deque[pa.Schema] = field(default_factory=lambda: deque(maxlen=8))
-    """Schemas that need no change. Comparing with them is far cheaper than checking every column again."""
+    _conforming: deque[tuple[pa.Schema, list[int]]] = field(default_factory=lambda: deque(maxlen=8))
+    """Schemas whose known columns, at those places, need no change. Comparing is far cheaper than checking again."""
 
     def known_columns(self, names: Sequence[str], source: object) -> Types:
         """The columns of this kind of table among `names`."""
@@ -49,14 +49,16 @@ class TableKind:
     def conformed(self, table: pa.Table, source: object) -> pa.Table:
         """Any table with the right columns, reduced to them, with their own names and types."""
         schema = table.schema
-        if any(schema.equals(known) for known in self._conforming.copy()):
-            return table
+        for known, places in self._conforming.copy():
+            if schema.equals(known):
+                return table if len(places) == len(schema) else table.select(places)
         names = [plain_name(name) for name in schema.names]
         types = self.known_columns(names, source)
-        table = table.rename_columns(names).select([name for name in names if name in types])
-        table = self.converted(table, types, source)
-        self._conforming.appendleft(table.schema)
-        return table
+        places = [place for place, name in enumerate(names) if name in types]
+        conformed = self.converted(table.rename_columns(names).select(places), types, source)
+        if conformed.schema.equals(table.select(places).schema):
+            self._conforming.appendleft((schema, places))
+        return conformed
 
 
 def converted_with_time(table: pa.Table, types: Types, source: object) -> pa.Table:

@@ -112,7 +112,11 @@ def test_a_stream_is_searched_for_decays(hits):
 
 
 def test_cluster_ids_count_only_as_equal_or_not(hits, tracks):
-    for wide in (lambda ids: (ids.astype(np.int64) << 40) - 2**50, lambda ids: ids.astype(np.uint64) + 2**63):
+    for wide in (
+        lambda ids: (ids.astype(np.int64) << 40) - 2**50,
+        lambda ids: ids + (ids % 3) * np.int64(2**32) - 10**5,
+        lambda ids: ids.astype(np.uint64) + 2**63,
+    ):
         assert_same(flesim.find_tracks(changed(hits, front=wide, back=wide), **FIELD), tracks)
 
 

@@ -7,13 +7,14 @@ A table is refused on clear evidence alone, so one too small to show anything pa
 import threading
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from flesim.consumers.cbm.tracking.tracker import FoundTracks, Tracker
 
 from flesim.consumers.cbm.chain import run_stages
 from flesim.consumers.cbm.checks.columns import ENOUGH, median, negative_share
@@ -23,12 +24,13 @@ from flesim.consumers.cbm.checks.vertices import VERTEX_TRACKS
 from flesim.consumers.cbm.events import HitEventBuilder
 from flesim.consumers.cbm.settings import TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
+from flesim.consumers.cbm.tracking.tracker import FoundTracks, Tracker
 from flesim.stream.data.columns import Columns, columns_of
 from flesim.stream.data.field import Field
 from flesim.stream.data.geometry import CBM_TRACKER, ORIGIN, Target
 from flesim.stream.data.hits import HITS
 from flesim.stream.data.tracks import LONGEST_EVENT_PS, Events
-from flesim.stream.errors import Implausible
+from flesim.stream.errors import BadInput, Implausible
 from flesim.stream.io.fields import FieldSettings
 from flesim.stream.io.hit_pieces import HitsPiece
 from flesim.stream.io.ordering import KeyedRows, key_column, keyed, separate_runs
@@ -47,6 +49,7 @@ HEAPED_HITS = 50_000
 """In a typical event that was built from time: more than any beam piles up."""
 QUICKEST_TRACK_NS = 0.02
 """From a track's first hit to its last. Light takes a hundred times as long."""
+HIGHEST_TYPICAL_GEV = 10.0
 RUN_HITS = 100
 
 _one_at_a_time = threading.Lock()
@@ -112,13 +115,9 @@ class _Check:
     def faults(self) -> Iterator[str]:
         """Settles `target` on the way."""
         poor: list[_Tracked] = []
-        for number, sample in enumerate(self._samples()):
-            hits, events = sample.first_hits()
-            places = station_places(hits)
-            if number == 0:
-                yield from hit_column_faults(hits, events, places)
-                if self._timed and (size := median(sample.sizes.astype(float))) > HEAPED_HITS:
-                    yield from self._heap_faults(size)
+        yield from self._column_faults()
+        for sample in self._samples():
+            places = station_places(sample.first_hits()[0])
             if not places:
                 continue
             tracked = self._placed(sample, min(places.values()))
@@ -138,8 +137,21 @@ class _Check:
             if (seen := seen + piece.core.stop - piece.core.start) > HEAD_HITS:
                 return
 
+    def _column_faults(self) -> list[str]:
+        """The first sample's, unless the second is sound: one odd event at the start is the tracker's to flag."""
+        faults: list[str] = []
+        for sample in islice(self._samples(), 2):
+            hits, events = sample.first_hits()
+            own = list(hit_column_faults(hits, events, station_places(hits)))
+            if self._timed and (size := median(sample.sizes.astype(float))) > HEAPED_HITS:
+                own += self._heap_faults(size)
+            if not own and (not faults or len(hits["z"]) >= MANY_HITS):
+                return []
+            faults += own
+        return faults
+
     def _heap_faults(self, size: float) -> Iterator[str]:
-        """One burst at the start is the tracker's to flag."""
+        """A burst is no fault, if the rest of the head is less dense."""
         keys = self._table.head.keys
         if keys[-1] - keys[0] < LONGEST_EVENT_PS * max(len(keys) / HEAPED_HITS, 1):
             yield (
@@ -157,15 +169,18 @@ class _Check:
         if self._named is not None:
             return self._tracked(sample, self._named)
         tried: dict[Target, _Tracked] = {}
-        for start in _starts(first_station):
-            tried[start] = self._tracked(sample, start)
-            if (place := self._meeting(tried[start], start)) is not None:
-                if place != start:  # Tracks that were sought from a wrong place may point a little towards it
-                    place = self._meeting(self._tracked(sample, place), place) or place
-                self.target = place
-                return tried.get(place) or self._tracked(sample, place)
-            if not tried[start].searched:
-                break
+        for start in (starts := _starts(first_station)):
+            with suppress(BadInput):  # The field may not be known, or not be smooth, about a wrong place
+                tried[start] = self._tracked(sample, start)
+                if (place := self._meeting(tried[start], start)) is not None:
+                    if place != start:  # Tracks that were sought from a wrong place may point a little towards it
+                        tried[place] = self._tracked(sample, place)
+                        place = self._meeting(tried[place], place) or place
+                    self.target = place
+                    return tried.get(place) or self._tracked(sample, place)
+                if not tried[start].searched:
+                    break
+        tried = tried or {starts[0]: self._tracked(sample, starts[0])}
         first = next(iter(tried))
         best = max(tried, key=lambda start: tried[start].share)
         self.target = best if tried[best].share > 2 * tried[first].share else first
@@ -188,6 +203,10 @@ class _Check:
         if (share := negative_share(found.tracks["qp"].to_numpy())) is not None:
             note = f"{share:.0%} of its fast tracks are negative in {self._field}, where most should be protons"
             warnings.warn(f"{name}: {note}. Check the field's sign", stacklevel=1)
+        qp = found.tracks["qp"].to_numpy()
+        if len(qp) >= 4 * ENOUGH and (momentum := 1 / max(median(np.abs(qp)), 1e-9)) > HIGHEST_TYPICAL_GEV:
+            note = f"a typical track has {momentum:.3g} GeV/c in {self._field}"
+            warnings.warn(f"{name}: {note}. Check that the field is in T, not kilogauss", stacklevel=1)
         place = None if self._named is None else self._meeting(tracked, self._named)
         if place is not None and np.abs(np.subtract(place.place, self.target.place)).max() > NEAR_CM / 2:
             note = f"its tracks meet at about {place}, but the target is taken to be at {self.target}"

@@ -11,13 +11,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from flesim.consumers.cbm.truth.track_labels import TrackMatches, first_slot, slot_bits
+from flesim.consumers.cbm.truth.track_labels import TrackMatches
 from flesim.stream.data.channels import CHANNELS
 from flesim.stream.data.columns import Array, Columns, taken
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.data.truth import Origin
 from flesim.stream.io.formats import plain_name, require_once
 from flesim.stream.io.hit_pieces import HitsPiece
+from flesim.stream.io.ids import first_slot, slot_bits
 from flesim.stream.io.pieces import filled, paired_ids
 from flesim.stream.io.tables import converted
 from flesim.stream.kernels.compile import compiled

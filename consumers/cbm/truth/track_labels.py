@@ -6,11 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flesim.stream.data.columns import Array, Columns
-from flesim.stream.data.hashing import GOLDEN_GAMMA
+from flesim.stream.io.ids import first_slot, slot_bits
 from flesim.stream.io.tracks import TRUTH
-from flesim.stream.kernels.compile import compiled, inline
+from flesim.stream.kernels.compile import compiled
 
 MATCHED_PERCENT = 70
+AT_ONCE = 8
+"""Hits that are compared together. A loop of a fixed length spares a wrong guess of the branch for each track."""
+LABELS_FROM = ("mc_particle", "mc_event", *TRUTH)
+"""The hits' columns that labels need."""
 _OF_A_GHOST = {"mc_event": -1, "mc_pdg": 0, "mc_mother": -1, "mc_mother_pdg": 0}
 
 
@@ -35,46 +39,47 @@ def match_tracks(truth: Columns, event_offsets: Array, hit_offsets: Array, hit_r
 def track_truth(truth: Columns, matches: TrackMatches) -> Columns:
     """The truth columns of a tracks table."""
     names = [*(["mc_event"] if "mc_event" in truth else []), *(TRUTH if truth.keys() >= set(TRUTH) else [])]
-    inherited = {name: np.where(matches.hit < 0, _OF_A_GHOST[name], truth[name].take(matches.hit)) for name in names}
-    columns = {name: values.astype(np.int64, copy=False) for name, values in inherited.items()}
+    columns = {name: _inherited(truth[name], matches.hit, _OF_A_GHOST[name]) for name in names}
     return {"mc_particle": matches.particle, "clone": matches.clone} | columns
+
+
+@compiled
+def _inherited(column: Array, hit: Array, of_a_ghost: int) -> Array:
+    values = np.empty(len(hit), np.int64)
+    for track in range(len(hit)):
+        values[track] = of_a_ghost if hit[track] < 0 else column[np.uint64(hit[track])]
+    return values
 
 
 @compiled
 def _match(
     particle: Array, collision: Array | None, offsets: Array, rows: Array, matched: Array, matched_hit: Array
 ) -> None:
+    # Loads from memory overlap best in a loop with no branches
+    owners = np.empty(len(rows), particle.dtype)
+    for place in range(len(rows)):
+        owners[place] = particle[np.uint64(rows[place])]
+    collisions = np.empty(0 if collision is None else len(rows), np.int64)
+    if collision is not None:
+        for place in range(len(rows)):
+            collisions[place] = collision[np.uint64(rows[place])]
     for track in range(len(matched)):
-        first, stop = np.uint64(offsets[track]), np.uint64(offsets[track + 1])
-        size = np.int64(stop - first)
+        first, size = np.int64(offsets[track]), np.int64(offsets[track + 1] - offsets[track])
         needed = (MATCHED_PERCENT * size + 99) // 100
         matched[track] = matched_hit[track] = -1
         # So large a share has a hit among the first few, and nearly always the very first
-        for place in range(first, np.uint64(np.int64(first) + min(size - needed + 1, size))):
-            own, shared = np.uint64(rows[place]), 0
-            for other in range(first, stop):
-                same = particle[np.uint64(rows[other])] == particle[own]
-                if collision is not None:
-                    same &= collision[np.uint64(rows[other])] == collision[own]
-                shared += same
-            if shared >= needed and particle[own] >= 0:
-                matched[track], matched_hit[track] = particle[own], own
+        for place in range(first, first + min(size - needed + 1, size)):
+            own, shared = np.uint64(place), 0
+            for step in range(0, size, AT_ONCE):
+                for lane in range(AT_ONCE):
+                    other = np.uint64(first + min(step + lane, size - 1))
+                    same = (owners[other] == owners[own]) & (step + lane < size)
+                    if collision is not None:
+                        same &= collisions[other] == collisions[own]
+                    shared += same
+            if shared >= needed and owners[own] >= 0:
+                matched[track], matched_hit[track] = owners[own], rows[own]
                 break
-
-
-@inline
-def first_slot(key: int, bits: int) -> np.int64:
-    """In a hash table of 2**bits slots."""
-    return np.int64((np.uint64(key) * GOLDEN_GAMMA) >> np.uint64(64 - bits))
-
-
-@inline
-def slot_bits(entries: int) -> int:
-    """For a hash table that stays under half full."""
-    bits = 1
-    while 1 << bits <= 2 * entries:
-        bits += 1
-    return bits
 
 
 @compiled

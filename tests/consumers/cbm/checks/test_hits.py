@@ -79,6 +79,8 @@ def test_the_field_must_be_named_and_not_zero(hits):
         flesim.find_tracks(hits, field_tesla=0)
     with pytest.warns(UserWarning, match="field's sign"):
         flesim.find_tracks(hits, field_tesla=1)
+    with pytest.warns(UserWarning, match="kilogauss"):
+        flesim.find_tracks(hits, field_tesla=-10)
 
 
 GOOD = {
@@ -101,6 +103,14 @@ def test_good_data_pass_with_the_target_at_the_origin(hits, case):
 
 def test_each_single_collision_passes_with_the_target_at_the_origin(reference_data):
     assert {target_of(sample(reference_data, 1, first=event)) for event in range(60)} == {ORIGIN}
+    for event in range(20):
+        flesim.find_lambdas(sample(reference_data, 1, first=event), **FIELD)
+
+
+def test_one_odd_event_at_the_start_is_flagged_and_not_refused(hits):
+    odd = changed(hits.take(np.zeros(40_000, int)), event=lambda event: event - 1)
+    with pytest.warns(UserWarning, match="event -1$"):
+        assert target_of(pa.concat_tables([odd, hits])) == ORIGIN
 
 
 def test_stations_may_count_from_one(hits):
