@@ -28,7 +28,7 @@ _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 
 
 class RootFile:
-    def __init__(self, path: Path, usual: Sequence[str]) -> None:
+    def __init__(self, path: Path, usual: Sequence[str] = ("tracks",)) -> None:
         """`path` may be FILE.root:TREE. Otherwise, of several trees, the first of the `usual` names counts."""
         self._usual = usual
         self._path, self._named = file_and_tree(path)

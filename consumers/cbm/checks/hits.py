@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ from flesim.consumers.cbm.tracking.tracker import FoundTracks, Tracker
 from flesim.stream.data.columns import Columns, columns_of
 from flesim.stream.data.field import Field
 from flesim.stream.data.geometry import CBM_TRACKER, ORIGIN, Target
-from flesim.stream.data.hits import HITS
+from flesim.stream.data.hits import HITS, MOST_STATIONS
 from flesim.stream.data.tracks import LONGEST_EVENT_PS, Events
 from flesim.stream.errors import BadInput, Implausible
 from flesim.stream.io.fields import FieldSettings
@@ -39,7 +39,9 @@ from flesim.stream.io.pieces import pieces
 SAMPLE_HITS, HEAD_HITS = 30_000, 400_000
 """Further samples, up to the head's end, are tracked only while none has shown tracks."""
 MANY_HITS, FEWEST_ON_TRACKS = 2000, 0.04
-"""Of so many hits, at least this share must lie on tracks. In a central collision nearly half do."""
+"""Of so many hits, at least this share must lie on long tracks. In a central collision 40% do."""
+LONG_TRACK_HITS, FEWEST_LONG = 6, 0.2
+"""Of the hits on tracks, at least this share must be on long ones. Unrelated hits give short tracks alone."""
 TARGET_STEPS_CM = (0.25, 0.25, 0.5)
 """The tracker needs it no finer, and so parts of one table get the same target."""
 OTHER_LEVERS_CM = (40.0, 20.0, 50.0, 10.0, 5.0)
@@ -61,6 +63,13 @@ class _Sample:
         self.hits, self.events = run_stages([HitEventBuilder(settings)], piece.for_chain(), StageTimes())
         self.sizes = np.diff(self.events.offsets)
 
+    @cached_property
+    def long_track(self) -> int:
+        """The hits that one has: three quarters of the well-filled stations, or LONG_TRACK_HITS."""
+        station = self.first_hits()[0]["station"]
+        counts = np.bincount(station[(station >= 0) & (station < MOST_STATIONS)], minlength=1)
+        return min(3 * int(np.count_nonzero(counts > counts.max() / 4)) // 4, LONG_TRACK_HITS)
+
     def first_hits(self) -> tuple[Columns, Events]:
         """However long the last event is."""
         start = self.events.offsets[0]
@@ -78,8 +87,17 @@ class _Tracked(NamedTuple):
         return int(self.sample.sizes[~self.found.oversized].sum())
 
     @property
+    def on_long_tracks(self) -> int:
+        sizes = np.diff(self.found.hit_offsets)
+        return int(sizes[sizes >= self.sample.long_track].sum())
+
+    @property
     def share(self) -> float:
-        return len(self.found.hit_rows) / max(self.searched, 1)
+        return self.on_long_tracks / max(self.searched, 1)
+
+    @property
+    def is_sound(self) -> bool:
+        return self.share >= FEWEST_ON_TRACKS and self.on_long_tracks >= FEWEST_LONG * len(self.found.hit_rows)
 
     @property
     def rows(self) -> KeyedRows:
@@ -121,14 +139,14 @@ class _Check:
             if not places:
                 continue
             tracked = self._placed(sample, min(places.values()))
-            if tracked.share >= FEWEST_ON_TRACKS and len(tracked.found.tracks):
+            if tracked.is_sound:
                 yield from self._track_faults(tracked)
                 return
             poor.append(tracked)
         if (searched := sum(tracked.searched for tracked in poor)) >= MANY_HITS:
-            on_tracks = sum(len(tracked.found.hit_rows) for tracked in poor)
+            on_tracks = sum(tracked.on_long_tracks for tracked in poor)
             cause = self._cause(max(poor, key=lambda tracked: tracked.searched))
-            yield f"only {on_tracks:,} of its first {searched:,} hits lie on tracks. {cause}"
+            yield f"only {on_tracks:,} of its first {searched:,} hits lie on tracks that cross most stations. {cause}"
 
     def _samples(self) -> Iterator[_Sample]:
         seen = 0
@@ -229,7 +247,7 @@ class _Check:
         sample = tracked.sample
         no_times = sample.piece.constant(np.nan, "f4")
         untimed = sample.hits.set_column(HITS.names.index("var_time"), "var_time", no_times)
-        if self._tracked(sample, self.target, untimed).share >= FEWEST_ON_TRACKS:
+        if self._tracked(sample, self.target, untimed).is_sound:
             return "Far more do without their times: time must be in ns, not ps, and var_time in ns²."
         if median(np.repeat(sample.sizes, sample.sizes).astype(float)) < ENOUGH or self._timed:
             keys = "time must be in ns, not ps" if self._timed else "event must number the collisions"

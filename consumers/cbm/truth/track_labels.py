@@ -64,7 +64,7 @@ def _match(
         for place in range(len(rows)):
             collisions[place] = collision[np.uint64(rows[place])]
     for track in range(len(matched)):
-        first, size = np.int64(offsets[track]), np.int64(offsets[track + 1] - offsets[track])
+        first, size = int(offsets[track]), int(offsets[track + 1] - offsets[track])
         needed = (MATCHED_PERCENT * size + 99) // 100
         matched[track] = matched_hit[track] = -1
         # So large a share has a hit among the first few, and nearly always the very first

@@ -89,6 +89,7 @@ GOOD = {
     "a handful": lambda hits: hits.filter(pc.field("mc_particle") == hits["mc_particle"][0])[:8],
     "dead first station": lambda hits: hits.filter(pc.field("station") != 0),
     "dead station": lambda hits: hits.filter(pc.field("station") != 3),
+    "four stations": lambda hits: hits.filter(pc.field("station") < 4),
     "by station": lambda hits: hits.sort_by("station"),
     "by side": lambda hits: pa.concat_tables([hits.filter(pc.field("y") < 0), hits.filter(pc.field("y") >= 0)]),
     "bare": lambda hits: hits.drop_columns(["time", "front", "back"]),
