@@ -42,6 +42,8 @@ MANY_HITS, FEWEST_ON_TRACKS = 2000, 0.04
 """Of so many hits, at least this share must lie on long tracks. In a central collision 40% do."""
 LONG_TRACK_HITS, FEWEST_LONG = 6, 0.2
 """Of the hits on tracks, at least this share must be on long ones. Unrelated hits give short tracks alone."""
+CONVINCING = 0.2
+"""The share on long tracks that speaks for an unlikely target. One too near the stations gathers ghosts."""
 TARGET_STEPS_CM = (0.25, 0.25, 0.5)
 """The tracker needs it no finer, and so parts of one table get the same target."""
 OTHER_LEVERS_CM = (40.0, 20.0, 50.0, 10.0, 5.0)
@@ -201,7 +203,7 @@ class _Check:
         tried = tried or {starts[0]: self._tracked(sample, starts[0])}
         first = next(iter(tried))
         best = max(tried, key=lambda start: tried[start].share)
-        self.target = best if tried[best].share > 2 * tried[first].share else first
+        self.target = best if tried[best].share > max(2 * tried[first].share, CONVINCING) else first
         return tried[self.target]
 
     def _meeting(self, tracked: _Tracked, start: Target) -> Target | None:
