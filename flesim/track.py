@@ -79,7 +79,7 @@ class TrackingCounts:
         if self.skipped:
             yield (
                 f"{self.skipped:,} of {self.hits:,} hits were skipped for a NaN, an impossible covariance, "
-                "a station out of range or a place that is not downstream of the target"
+                "a station out of range or a place that is not downstream of the target and in the field's reach"
             )
         if self.flagged:
             names = ", ".join(map(str, self.first_flagged[:WARNED_EVENTS])) + ", …" * (self.flagged > WARNED_EVENTS)

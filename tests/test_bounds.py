@@ -6,6 +6,7 @@ from pathlib import Path
 KERNELS = (
     "consumers/cbm/checks/test_checks.py::test_a_wrong_field_is_refused_and_the_right_one_suggested",
     "consumers/cbm/test_events.py",
+    "consumers/cbm/tracking/test_tracker.py",
     "consumers/cbm/decays/test_finder.py",
     "consumers/cbm/test_processor.py",
     "consumers/inference",

@@ -187,9 +187,6 @@ class OrderedTable:
             yield KeyedRows(table.drop_columns(["key", "place"]), keys, places).in_order()
 
 
-OrderedTracks = OrderedTable
-
-
 def _gathered(chunks: Iterable[KeyedRows]) -> Iterator[KeyedRows]:
     waiting: list[KeyedRows] = []
     for chunk in chunks:

@@ -1,4 +1,4 @@
-"""A float64 least-squares fit of a track to its hits, with a kink at each station. It shares nothing with the filter."""
+"""A float64 least-squares fit of a track to its hits, with a kink at each station. It shares no code with ours."""
 
 import numpy as np
 

@@ -28,7 +28,7 @@ from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel, real
-from flesim.stream.kernels.lanes import ZERO, Array, F, indices, load, spread, store, width
+from flesim.stream.kernels.lanes import ZERO, Array, F, Index, indices, load, spread, store, width
 
 ONCE = MOST_STATIONS
 SEARCHES = (
@@ -46,7 +46,7 @@ STALE_SHARE = 0.2
 _search_at = records.reader(Search, records.element)
 
 
-class Scratch(NamedTuple):
+class FinderScratch(NamedTuple):
     spare: HitIndex
     pairs: Array
     seeds: Array
@@ -57,7 +57,7 @@ class Scratch(NamedTuple):
 
 
 @inline
-def _candidates_from(of: Tracking, search: Search, scratch: Scratch, outer: int, live: int) -> int:
+def _candidates_from(of: Tracking, search: Search, scratch: FinderScratch, outer: int, live: int) -> int:
     """Of the seeds that start in the live station of that number. −1 if there are too many."""
     own, first, last = scratch.candidates, np.int64(scratch.live[0]), np.int64(scratch.live[live - 1])
     a, b, c = np.int64(scratch.live[outer]), np.int64(scratch.live[outer - 1]), np.int64(scratch.live[outer - 2])
@@ -86,9 +86,9 @@ def _free_hits(index: HitIndex, station: int) -> int:
 
 
 @kernel
-def find_tracks(of: Tracking, searches: Array, scratch: Scratch, out: Tracks, found: int) -> tuple[int, bool]:
+def find_tracks(of: Tracking, searches: Array, scratch: FinderScratch, out: Tracks, found: Index) -> tuple[Index, bool]:
     """Of the event in the index. Returns how many tracks `out` now has, and whether a search was cut short."""
-    index, before, is_cut_short = of.index, found, False
+    index, before, is_cut_short = of.free, found, False
     live = free = 0
     for station in range(MOST_STATIONS):
         scratch.live[live] = station

@@ -14,7 +14,7 @@ from flesim.consumers.cbm.tracking.filter import (
     Estimate,
     Hit,
     Matrix,
-    Point,
+    Position,
     begin,
     is_forward,
     lower,
@@ -25,7 +25,7 @@ from flesim.consumers.cbm.tracking.filter import (
     update,
 )
 from flesim.consumers.cbm.tracking.index import HitColumns, with_errors
-from flesim.consumers.cbm.tracking.material import Material, before_loss, scattering
+from flesim.consumers.cbm.tracking.material import Silicon, before_loss, scattering
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
 from flesim.stream.kernels.compile import inline
@@ -54,7 +54,7 @@ from flesim.stream.kernels.lanes import (
 class Fitting(NamedTuple):
     hits: HitColumns
     field: FieldModel
-    material: Material
+    material: Silicon
     mass: Real
     planes: Array
     """For each event, the z of each of MOST_STATIONS, where a track has no hit to give it."""
@@ -96,7 +96,7 @@ _store = records.writer(FittedTrack, store)
 @inline
 def _hit(hits: HitColumns, row: Index) -> Hit:
     x, y, z = gather(hits.x, row), gather(hits.y, row), gather(hits.z, row)
-    return with_errors(hits, row, Point(x - hits.target.x, y - hits.target.y, z - hits.target.z))
+    return with_errors(hits, row, Position(x - hits.target.x, y - hits.target.y, z - hits.target.z))
 
 
 @inline
@@ -123,7 +123,7 @@ def _each_in_slopes(m: Matrix, by: tuple[Real, Real, Real]) -> Matrix:
 
 
 @inline
-def _as_row(track: Estimate, target: Point) -> TrackRow:
+def _as_row(track: Estimate, target: Position) -> TrackRow:
     """With slopes in place of direction cosines, and in the user's coordinates."""
     p, t = track.value, slopes(track.value.nx, track.value.ny)
     by = t.secant * (ONE + t.tx * t.tx), t.secant * t.tx * t.ty, t.secant * (ONE + t.ty * t.ty)
@@ -141,7 +141,7 @@ def _timed(hits: HitColumns, row: Index, is_there: Mask) -> tuple[Real, Real]:
 
 
 @kernel
-def fit_tracks(of: Fitting, tracks: Tracks, first: int, stop: int) -> None:
+def fit_tracks(of: Fitting, tracks: Tracks, first: Index, stop: Index) -> None:
     for start in range(first, stop, width()):
         last, before, first_station, last_station = _last_two(tracks.rows, start, stop)
         qp, planes = load(tracks.qp, start, stop), load(tracks.event, start, stop) * MOST_STATIONS
@@ -181,7 +181,7 @@ def _hits_of(tracks: Tracks, track: int) -> int:
 
 
 @kernel
-def remove_outliers(of: Fitting, tracks: Tracks, first: int, stop: int, trials: Tracks, owners: Array) -> None:
+def remove_outliers(of: Fitting, tracks: Tracks, first: Index, stop: Index, trials: Tracks, owners: Array) -> None:
     """At most one hit of each fitted track. `trials` and `owners` are scratch, SUSPECTS times as long."""
     size = 0
     for track in range(first, stop):

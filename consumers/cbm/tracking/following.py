@@ -8,7 +8,7 @@ from flesim.consumers.cbm.kalman.track import slopes
 from flesim.consumers.cbm.tracking.filter import (
     Estimate,
     Hit,
-    Point,
+    Position,
     Weights,
     begin,
     chi2_of,
@@ -28,7 +28,7 @@ from flesim.consumers.cbm.tracking.index import (
     bins_of,
     offsets,
     pack_window,
-    point_of,
+    position_of,
     time_gate,
     window_at,
     with_errors,
@@ -44,6 +44,7 @@ from flesim.stream.kernels.lanes import (
     Array,
     F,
     Index,
+    Mask,
     Real,
     count,
     gather,
@@ -110,7 +111,7 @@ _load, _pack, _store = (
 
 @inline
 def _hit(of: Tracking, hit: Index) -> Hit:
-    return with_errors(of.hits, gather(of.index.whole[ROW], hit), point_of(of.index, hit))
+    return with_errors(of.hits, gather(of.free.whole[ROW], hit), position_of(of.free, hit))
 
 
 @inline
@@ -119,15 +120,15 @@ def _scattered(of: Tracking, track: Estimate, stations: Real) -> Estimate:
 
 
 @kernel
-def start_following(of: Tracking, stations: tuple[int, int, int], own: Candidates, size: int, is_new: bool) -> int:
+def start_following(of: Tracking, stations: tuple[Index, ...], own: Candidates, size: int, is_new: Mask) -> int:
     """Filters each candidate's hits in those stations, in that order. Returns how many are to be followed."""
     kept = 0
     for start in range(0, size, width()):
         progress = load_progress(own.progress, start, size)
         number = truncated(progress.number)
         hit = gather(own.hits[stations[0]], number)
-        towards = point_of(of.index, gather(own.hits[stations[1]], number))
-        measured, time, chi2 = _hit(of, hit), gather(of.index.reals[TIME], hit), spread(ZERO)
+        towards = position_of(of.free, gather(own.hits[stations[1]], number))
+        measured, time, chi2 = _hit(of, hit), gather(of.free.reals[TIME], hit), spread(ZERO)
         track = begin(of.field, measured, towards, progress.qp)
         for place in range(1, 3):
             hit = gather(own.hits[stations[place]], number)
@@ -135,7 +136,7 @@ def start_following(of: Tracking, stations: tuple[int, int, int], own: Candidate
             track, added = update(predict(of.field, track, measured.at.z), measured, spread(True))
             crossed = abs(stations[2] - stations[1]) if place == 1 else 1
             track, chi2 = _scattered(of, track, F(crossed)), chi2 + added
-            time += gather(of.index.reals[TIME], hit)
+            time += gather(of.free.reals[TIME], hit)
         progress = Progress(progress.number, progress.hits, chi2 if is_new else progress.chi2, progress.qp)
         goes_on = (indices(start) < size) & (chi2 < GATE)
         _pack(own.following, Following(track, progress, spread(ZERO), time * F(1 / 3)), kept, goes_on)
@@ -146,14 +147,14 @@ def start_following(of: Tracking, stations: tuple[int, int, int], own: Candidate
 @inline
 def _aim(of: Tracking, station: int, following: Array, size: int) -> None:
     """Takes the tracks to the station, and sets their windows."""
-    typical = of.index.typical
+    typical = of.free.typical
     for start in range(0, size, width()):
         own = _load(following, start, size)
-        track = predict(of.field, own.track, spread(of.index.planes[MIDDLE, station]))
+        track = predict(of.field, own.track, spread(of.free.planes[MIDDLE, station]))
         _store(following, Following(track, *own[1:]), start, size)
         t, w = slopes(track.value.nx, track.value.ny), weights_of(track, typical[0], typical[1], typical[2])
         window = Window(track.value.x, track.value.y, t.tx, t.ty, own.time)
-        low, high = bins_of(of.index, station, window, sqrt(GATE * (track.covariance.c11 + typical[1])))
+        low, high = bins_of(of.free, station, window, sqrt(GATE * (track.covariance.c11 + typical[1])))
         pack_window(of.windows, window, start, spread(True))
         store(of.windows[5], w.xx, start, size)
         store(of.windows[6], w.xy, start, size)
@@ -164,7 +165,7 @@ def _aim(of: Tracking, station: int, following: Array, size: int) -> None:
 
 @inline
 def _best_hits(of: Tracking, station: int, size: int, best: Array) -> None:
-    index, starts, gate = of.index, of.index.starts[station], time_gate(of.index)
+    index, starts, gate = of.free, of.free.starts[station], time_gate(of.free)
     for own in range(size):
         window, w = window_at(of.windows, own), Weights(of.windows[5, own], of.windows[6, own], of.windows[7, own])
         start, stop = starts[np.uint32(of.bins[0, own])], starts[np.uint32(of.bins[1, own] + 1)]
@@ -182,10 +183,10 @@ def _best_hits(of: Tracking, station: int, size: int, best: Array) -> None:
 
 @kernel
 def follow(
-    of: Tracking, search: Search, first: int, last: int, step: int, to_come: int, own: Candidates, size: int
+    of: Tracking, search: Search, first: Index, last: Index, step: Index, to_come: Index, own: Candidates, size: int
 ) -> int:
     """Through those stations. Returns how many are left: those that `to_come` more hits could make long enough."""
-    index, best, ended = of.index, of.bins[0], 0
+    index, best, ended = of.free, of.bins[0], 0
     for station in range(first, last + step, step):
         if size == 0:
             break
@@ -202,7 +203,7 @@ def follow(
             at, var_x, var_y, cov_xy = _hit(of, hit)
             t, dz = slopes(track.value.nx, track.value.ny), track.z - at.z
             track, _ = update(
-                track, Hit(Point(at.x + t.tx * dz, at.y + t.ty * dz, track.z), var_x, var_y, cov_xy), is_found
+                track, Hit(Position(at.x + t.tx * dz, at.y + t.ty * dz, track.z), var_x, var_y, cov_xy), is_found
             )
             number = where(is_there, truncated(progress.number), own.hits.shape[1] - 1)
             functions.scatter(own.hits[station], where(is_found, hit, -1), number)

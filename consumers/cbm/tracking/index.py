@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flesim.consumers.cbm.kalman.uncertain import weighted_sum
-from flesim.consumers.cbm.tracking.filter import Hit, Point
+from flesim.consumers.cbm.tracking.filter import Hit, Position
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
 from flesim.stream.kernels.compile import inline
@@ -45,7 +45,7 @@ from flesim.stream.kernels.lanes import (
 EDGE = F(0.55)
 """Of the bins in y/z. The outermost ones take all that lies beyond."""
 MOST_BINS = 2048
-NEAREST_CM, FARTHEST_CM = F(1), F(210)
+NEAREST_CM = F(1)
 """From the target, along the beam."""
 WIDEST_CM = F(1000)
 LARGEST_TYPICAL_CM2 = F(0.02)
@@ -69,7 +69,9 @@ class HitColumns(NamedTuple):
     var_time: Array
     front: Array
     back: Array
-    target: Point
+    target: Position
+    reach: Real
+    """How far from the target the field is known."""
     lag: Array
     """Filled in as events are sorted: each hit's TIME."""
 
@@ -144,17 +146,17 @@ def offsets(
 
 
 @inline
-def point_of(index: HitIndex, hit: Index) -> Point:
-    return Point(gather(index.reals[X], hit), gather(index.reals[Y], hit), gather(index.reals[Z], hit))
+def position_of(index: HitIndex, hit: Index) -> Position:
+    return Position(gather(index.reals[X], hit), gather(index.reals[Y], hit), gather(index.reals[Z], hit))
 
 
 @inline
-def with_errors(hits: HitColumns, row: Index, at: Point) -> Hit:
+def with_errors(hits: HitColumns, row: Index, at: Position) -> Hit:
     return Hit(at, gather(hits.var_x, row), gather(hits.var_y, row), gather(hits.cov_xy, row))
 
 
 @inline
-def flight_ns(at: Point) -> Real:
+def flight_ns(at: Position) -> Real:
     return sqrt(at.x * at.x + at.y * at.y + at.z * at.z) * NS_PER_CM
 
 
@@ -162,10 +164,10 @@ def flight_ns(at: Point) -> Real:
 def _placed(hits: HitColumns, start: int, stop: int) -> tuple[Hit, Mask]:
     """From the target, and whether each hit is a possible one."""
     x, y, z = load(hits.x, start, stop), load(hits.y, start, stop), load(hits.z, start, stop)
-    at = Point(x - hits.target.x, y - hits.target.y, z - hits.target.z)
+    at = Position(x - hits.target.x, y - hits.target.y, z - hits.target.z)
     xx, yy, xy = load(hits.var_x, start, stop), load(hits.var_y, start, stop), load(hits.cov_xy, start, stop)
     station = load(hits.station, start, stop)
-    is_placed = (abs(at.x) + abs(at.y) < WIDEST_CM) & (at.z > NEAREST_CM) & (at.z < FARTHEST_CM)
+    is_placed = (abs(at.x) + abs(at.y) < WIDEST_CM) & (at.z > NEAREST_CM) & (at.z < hits.reach)
     has_errors = (xx > ZERO) & (xx * yy > xy * xy) & (xx + yy < WIDEST_CM)
     return Hit(at, xx, yy, xy), is_placed & has_errors & (station >= 0) & (station < MOST_STATIONS)
 
@@ -284,7 +286,7 @@ def _shift_for(hits: int) -> int:
 
 
 @inline
-def _cell(key: int) -> tuple[int, int]:
+def _cell(key: Index) -> tuple[Index, Index]:
     return np.uint32(key) // np.uint32(2 * MOST_BINS), np.uint32(key) % np.uint32(2 * MOST_BINS)
 
 
@@ -309,9 +311,9 @@ def _counting_sort(spare: HitIndex, size: int, index: HitIndex) -> None:
         index.stations[STOP, station], index.stations[SHIFT, station] = filled, shift
         filled += LINE  # Room for `pack` to spoil
     for hit in range(size):
-        place = _cell(index.whole[BIN, hit])
-        order[np.uint32(starts[place])] = hit
-        starts[place] += 1
+        cell = _cell(index.whole[BIN, hit])
+        order[np.uint32(starts[cell])] = hit
+        starts[cell] += 1
     for station in range(MOST_STATIONS):
         stop = index.stations[STOP, station]
         for start in range(index.stations[FIRST, station], stop, width()):
@@ -347,7 +349,7 @@ def _measure_stations(index: HitIndex) -> None:
 
 
 @kernel
-def drop_used(index: HitIndex, most_taken: int) -> int:
+def drop_used(index: HitIndex, most_taken: Index) -> int:
     """Removes the hits of whose clusters more belong to tracks: their own, and fakes. Returns how many are left."""
     left = 0
     for station in range(MOST_STATIONS):

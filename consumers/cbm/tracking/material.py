@@ -17,7 +17,7 @@ PLATEAU = F(10)
 """The (βγ)² at which the density effect is taken to end the relativistic rise."""
 
 
-class Material(NamedTuple):
+class Silicon(NamedTuple):
     """A station, crossed at right angles."""
 
     angle: Real
@@ -28,15 +28,15 @@ class Material(NamedTuple):
     """The factor in front of Bethe's formula, in GeV."""
 
 
-def material_of(thickness: float) -> Material:
+def material_of(thickness: float) -> Silicon:
     angle = HIGHLAND_GEV * math.sqrt(thickness)
-    return Material(
+    return Silicon(
         F(angle * (1 + HIGHLAND_LOG * math.log(thickness))), F(angle * HIGHLAND_LOG), F(BETHE_GEV * thickness)
     )
 
 
 @inline
-def scattering(material: Material, track: Parameters, per_beta_p2: Real) -> Real:
+def scattering(material: Silicon, track: Parameters, per_beta_p2: Real) -> Real:
     """The variance of the angle in one plane, from 1/(βp)²."""
     secant = slopes(track.nx, track.ny).secant
     log_secant = ONE - secant * (ONE - track.nx * track.nx - track.ny * track.ny)  # To first order
@@ -45,7 +45,7 @@ def scattering(material: Material, track: Parameters, per_beta_p2: Real) -> Real
 
 
 @inline
-def before_loss(material: Material, track: Estimate, qp: Real, mass: Real, stations: Real) -> Estimate:
+def before_loss(material: Silicon, track: Estimate, qp: Real, mass: Real, stations: Real) -> Estimate:
     """With the momentum that it had before it crossed so many stations, and lost the mean energy in each."""
     p, per_beta_gamma2 = track.value, mass * mass * qp * qp
     inverse_beta2 = ONE + per_beta_gamma2

@@ -10,7 +10,7 @@ import numpy as np
 
 from flesim.consumers.cbm.kalman.field_model import FieldModel
 from flesim.consumers.cbm.kalman.track import slopes
-from flesim.consumers.cbm.tracking.filter import Point, chord, force
+from flesim.consumers.cbm.tracking.filter import Position, chord, force
 from flesim.consumers.cbm.tracking.index import (
     FIRST,
     MIDDLE,
@@ -26,11 +26,11 @@ from flesim.consumers.cbm.tracking.index import (
     bins_of,
     offsets,
     pack_window,
-    point_of,
+    position_of,
     time_gate,
     window_at,
 )
-from flesim.consumers.cbm.tracking.material import Material
+from flesim.consumers.cbm.tracking.material import Silicon
 from flesim.stream.data.particles import MASS, PION
 from flesim.stream.kernels import records
 from flesim.stream.kernels.compile import inline
@@ -42,6 +42,7 @@ from flesim.stream.kernels.lanes import (
     ZERO,
     Array,
     F,
+    Index,
     Mask,
     Real,
     clip,
@@ -88,14 +89,14 @@ class Search(NamedTuple):
     """Seeds start in every so many stations, from the last but so many."""
 
 
-class Pair(NamedTuple):
-    outer: Point
-    centre: Point
+class HitPair(NamedTuple):
+    outer: Position
+    centre: Position
     qp: Real
     qp_range: Real
 
 
-_load_pair, _pack_pair = records.reader(Pair, load), records.writer(Pair, pack)
+_load_pair, _pack_pair = records.reader(HitPair, load), records.writer(HitPair, pack)
 
 
 class Tracking(NamedTuple):
@@ -103,14 +104,14 @@ class Tracking(NamedTuple):
 
     hits: HitColumns
     field: FieldModel
-    material: Material
-    index: HitIndex
+    material: Silicon
+    free: HitIndex
     windows: Array
     """Scratch: a Window and three more numbers for each track in hand."""
     bins: Array
     """Scratch: their first and last bins."""
     pairs: Array
-    """Scratch: a table of Pair."""
+    """Scratch: a table of HitPair."""
     most_seeds: int
     strongest: Real
     """κ times the field at its strongest, in GeV/c per cm."""
@@ -131,16 +132,16 @@ def _angle2(of: Tracking, qp: Real) -> Real:
 
 
 @inline
-def _bending(field: FieldModel, p: Point, q: Point, r: Point, nx: Real, ny: Real) -> tuple[Real, Real]:
+def _bending(field: FieldModel, p: Position, q: Position, r: Position, nx: Real, ny: Real) -> tuple[Real, Real]:
     """The change of direction from one chord to the next, per unit of q/p."""
     third, lever = F(1 / 3), HALF * (r.z - p.z)
-    centre = Point(third * (p.x + q.x + r.x), third * (p.y + q.y + r.y), third * (p.z + q.z + r.z))
+    centre = Position(third * (p.x + q.x + r.x), third * (p.y + q.y + r.y), third * (p.z + q.z + r.z))
     fx, fy = force(field, centre, slopes(nx, ny))
     return fx * lever, fy * lever
 
 
 @inline
-def _qp_through(field: FieldModel, p: Point, q: Point, r: Point) -> tuple[Real, Real, Real]:
+def _qp_through(field: FieldModel, p: Position, q: Position, r: Position) -> tuple[Real, Real, Real]:
     """q/p; the kink that no q/p explains; and the error of q/p for an error of one in the kink."""
     (ax, ay), (bx, by) = chord(p, q), chord(q, r)
     fx, fy = _bending(field, p, q, r, HALF * (ax + bx), HALF * (ay + by))
@@ -151,12 +152,12 @@ def _qp_through(field: FieldModel, p: Point, q: Point, r: Point) -> tuple[Real, 
 
 @inline
 def _window(
-    field: FieldModel, p: Point, q: Point, z: Real, qp: Real, qp_range: Real, slack: tuple[Real, Real]
+    field: FieldModel, p: Position, q: Position, z: Real, qp: Real, qp_range: Real, slack: tuple[Real, Real]
 ) -> tuple[Real, Real, Real, Real, Real, Real]:
     """The slopes from q to the plane z: their middles, and their half-widths, with `slack` in the direction."""
     nx, ny = chord(p, q)
     t, dz = slopes(nx, ny), z - q.z
-    fx, fy = _bending(field, p, q, Point(q.x + t.tx * dz, q.y + t.ty * dz, spread(z)), nx, ny)
+    fx, fy = _bending(field, p, q, Position(q.x + t.tx * dz, q.y + t.ty * dz, spread(z)), nx, ny)
     nx, ny, reach_x, reach_y = nx + qp * fx, ny + qp * fy, qp_range * abs(fx) + slack[0], qp_range * abs(fy) + slack[1]
     low, high = slopes(clip(nx - reach_x, -WIDEST, WIDEST), ny), slopes(clip(nx + reach_x, -WIDEST, WIDEST), ny)
     steep = maximum(low.secant, high.secant)
@@ -170,7 +171,7 @@ def _window(
 def _add_windows(of: Tracking, station: int, place: tuple[Real, ...], time: Real, at: int, chosen: Mask) -> None:
     x, y, tx, ty, half_x, half_y = place
     window = Window(x, y, tx, ty, time)
-    low, high = bins_of(of.index, station, window, half_y)
+    low, high = bins_of(of.free, station, window, half_y)
     pack_window(of.windows, window, at, chosen)
     pack(of.windows[5], half_x, at, chosen)
     pack(of.windows[6], half_y, at, chosen)
@@ -181,7 +182,7 @@ def _add_windows(of: Tracking, station: int, place: tuple[Real, ...], time: Real
 @kernel
 def _hits_in_windows(of: Tracking, station: int, windows: int, shared: Real, owner: Array, found: Array) -> int:
     """Lists each window with each of its hits. Returns how many, or −1 if there is no room."""
-    index, starts, gate, filled = of.index, of.index.starts[station], time_gate(of.index), 0
+    index, starts, gate, filled = of.free, of.free.starts[station], time_gate(of.free), 0
     for own in range(windows):
         window, half_x, half_y = window_at(of.windows, own), of.windows[5, own], of.windows[6, own]
         start, stop = starts[np.uint32(of.bins[0, own])], starts[np.uint32(of.bins[1, own] + 1)]
@@ -209,10 +210,10 @@ def _aim(of: Tracking, search: Search, qp: Real, ny: Real, z: Real) -> Real:
 @inline
 def _pairs(of: Tracking, search: Search, outer: int, centre: int, singles: Array, owner: Array, found: Array) -> int:
     """Each hit of the outer station, with those of the next that a track from the target could have made."""
-    index, size, z = of.index, 0, of.index.planes[MIDDLE, centre]
+    index, size, z = of.free, 0, of.free.planes[MIDDLE, centre]
     stop, shared = index.stations[STOP, outer], maximum(search.shared, ZERO)
     for start in range(index.stations[FIRST, outer], stop, width()):
-        a = Point(
+        a = Position(
             load(index.reals[X], start, stop), load(index.reals[Y], start, stop), load(index.reals[Z], start, stop)
         )
         aim, per_step = _aim(of, search, spread(search.most_qp), chord(_target(), a)[1], a.z), SIGMAS / (a.z - z)
@@ -226,17 +227,17 @@ def _pairs(of: Tracking, search: Search, outer: int, centre: int, singles: Array
 
 
 @inline
-def _target() -> Point:
-    return Point(spread(ZERO), spread(ZERO), spread(ZERO))
+def _target() -> Position:
+    return Position(spread(ZERO), spread(ZERO), spread(ZERO))
 
 
 @inline
 def _pointing(of: Tracking, search: Search, singles: Array, outer: Array, centre: Array, size: int) -> int:
     """Keeps the pairs that point to the target well enough, with the q/p that each may have."""
-    index, kept = of.index, 0
+    index, kept = of.free, 0
     for start in range(0, size, width()):
         hit, next_hit = gather(singles, load(outer, start, size)), load(centre, start, size)
-        a, b = point_of(index, hit), point_of(index, next_hit)
+        a, b = position_of(index, hit), position_of(index, next_hit)
         qp, kink, per_kink = _qp_through(of.field, _target(), b, a)
         aim = _aim(of, search, minimum(abs(qp) + search.swerve * per_kink, search.most_qp), b.y / b.z, a.z)
         points = (indices(start) < size) & ((abs(kink) - aim) * (a.z - b.z) < SIGMAS * sqrt(TWO * index.typical[1]))
@@ -245,7 +246,7 @@ def _pointing(of: Tracking, search: Search, singles: Array, outer: Array, centre
         points &= low < high
         pack(outer, hit, kept, points)
         pack(centre, next_hit, kept, points)
-        _pack_pair(of.pairs, Pair(a, b, HALF * (high + low), HALF * (high - low)), kept, points)
+        _pack_pair(of.pairs, HitPair(a, b, HALF * (high + low), HALF * (high - low)), kept, points)
         kept += count(points)
     return kept
 
@@ -253,7 +254,7 @@ def _pointing(of: Tracking, search: Search, singles: Array, outer: Array, centre
 @inline
 def _aim_pairs(of: Tracking, inner: int, centre: Array, size: int) -> None:
     """Sets their windows in the inner station."""
-    index, z = of.index, of.index.planes[MIDDLE, inner]
+    index, z = of.free, of.free.planes[MIDDLE, inner]
     for start in range(0, size, width()):
         a, b, qp, qp_range = _load_pair(of.pairs, start, size)
         variance, by_hits = _angle2(of, abs(qp) + qp_range) * F(1.2**2), F(6) / ((a.z - b.z) * (a.z - b.z))
@@ -267,10 +268,10 @@ def _aim_pairs(of: Tracking, inner: int, centre: Array, size: int) -> None:
 
 @kernel
 def find_seeds(
-    of: Tracking, search: Search, stations: tuple[int, int, int], scratch: Array, seeds: Array, qps: Array
+    of: Tracking, search: Search, stations: tuple[Index, ...], scratch: Array, seeds: Array, qps: Array
 ) -> int:
     """Fills in their hits, in the OUTER, CENTRE and INNER of `stations`, and their q/p. −1 if there are too many."""
-    index, singles, outer, centre, inner = of.index, scratch[0], scratch[1], scratch[2], scratch[3]
+    index, singles, outer, centre, inner = of.free, scratch[0], scratch[1], scratch[2], scratch[3]
     pairs = _pairs(of, search, stations[OUTER], stations[CENTRE], singles, outer, centre)
     if pairs <= 0:
         return pairs
@@ -280,7 +281,7 @@ def find_seeds(
     for start in range(0, triplets, width()):
         pair, last = load(pair_of, start, triplets), load(inner, start, triplets)
         hit, next_hit = gather(outer, pair), gather(centre, pair)
-        a, b, c = point_of(index, hit), point_of(index, next_hit), point_of(index, last)
+        a, b, c = position_of(index, hit), position_of(index, next_hit), position_of(index, last)
         qp, kink, _ = _qp_through(of.field, a, b, c)
         variance = F(1.3**2) * _angle2(of, qp) + F(24) * index.typical[1] / ((a.z - c.z) * (a.z - c.z))
         fits = (indices(start) < triplets) & (kink * kink < SIGMAS * SIGMAS * variance)

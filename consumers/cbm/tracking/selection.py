@@ -12,7 +12,7 @@ from flesim.stream.data.columns import Array
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel
-from flesim.stream.kernels.lanes import F, Real, count, load, width
+from flesim.stream.kernels.lanes import F, Index, Real, count, load, width
 
 RANKS_PER_HIT = 8
 TWIN_SLOPE, TWIN_QP = F(0.005), F(0.15)
@@ -34,9 +34,9 @@ class Ranking(NamedTuple):
 
 @inline
 def _rank(progress: Progress, search: Search) -> int:
-    """The longest first, and among them the best. −1 for a candidate that is too poor."""
+    """The longest first, and among them the best. −1 for a candidate that is too poor, or whose filter has failed."""
     share = progress.chi2 / (F(2) * progress.hits - F(5)) / search.most_chi2
-    return int((MOST_STATIONS - progress.hits + share) * RANKS_PER_HIT) if share < 1 else -1
+    return int((MOST_STATIONS - progress.hits + share) * RANKS_PER_HIT) if 0 <= share < 1 else -1
 
 
 @inline
@@ -58,7 +58,7 @@ def _in_order(search: Search, own: Candidates, size: int, ranking: Ranking, stat
 
 
 @inline
-def _is_free(index: HitIndex, hits: Array, number: int, stations: int, length: Real) -> bool:
+def _is_free(index: HitIndex, hits: Array, number: Index, stations: int, length: Real) -> bool:
     """A longer track may share more clusters. The shortest may share none, and have no gap."""
     shared, gaps, pending = 0, 0, -MOST_STATIONS
     for station in range(stations):
@@ -117,7 +117,7 @@ def select(
     found: int,
 ) -> int:
     """The event's tracks so far are those from `first` to `found`. Returns where they end now."""
-    index = of.index
+    index = of.free
     for place in ranking.order[: _in_order(search, own, size, ranking, stations)]:
         progress = progress_at(own.progress, np.uint32(place))
         number, last = np.uint32(progress.number), np.uint32(0)

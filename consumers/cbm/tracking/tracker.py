@@ -1,5 +1,9 @@
 """The tracker: from a batch of events' hits to their fitted tracks. It gives the kernels their memory and runs them."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +12,9 @@ import pyarrow as pa
 from flesim.consumers.cbm.kalman.field_model import FieldModel, fit_field
 from flesim.consumers.cbm.settings import TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
-from flesim.consumers.cbm.tracking.filter import Point
-from flesim.consumers.cbm.tracking.finding import SEARCHES, Scratch, find_tracks
+from flesim.consumers.cbm.tracking.clusters import cluster_ids
+from flesim.consumers.cbm.tracking.filter import Position
+from flesim.consumers.cbm.tracking.finding import SEARCHES, FinderScratch, find_tracks
 from flesim.consumers.cbm.tracking.fit import (
     LEAST_HITS,
     SUSPECTS,
@@ -21,7 +26,6 @@ from flesim.consumers.cbm.tracking.fit import (
 )
 from flesim.consumers.cbm.tracking.following import Candidates, Following, Progress
 from flesim.consumers.cbm.tracking.index import (
-    FARTHEST_CM,
     MIDDLE,
     MOST_BINS,
     HitColumns,
@@ -30,7 +34,7 @@ from flesim.consumers.cbm.tracking.index import (
     time_origin,
 )
 from flesim.consumers.cbm.tracking.material import material_of
-from flesim.consumers.cbm.tracking.seeds import Pair, Tracking
+from flesim.consumers.cbm.tracking.seeds import HitPair, Tracking
 from flesim.consumers.cbm.tracking.selection import RANKS_PER_HIT, Ranking
 from flesim.stream.data.columns import Array, Columns, columns_of
 from flesim.stream.data.field import KAPPA, Field
@@ -43,14 +47,14 @@ from flesim.stream.kernels.functions import kernel
 from flesim.stream.kernels.lanes import LINE, F
 from flesim.stream.kernels.records import leaves
 
-USUAL_REACH_CM = 110.0
-"""The field is fitted this far from the target, unless there are hits beyond."""
+REACHES_CM = (110.0, 135.0, 160.0, 210.0)
+"""For each event the field is fitted to the first of these distances from the target that its hits lie within."""
 USUAL_SEEDS = 20_000
 """Room for more is made when an event needs it."""
 FITTED_TOGETHER = 128
 """Tracks are fitted once there are so many, while their hits are still in the cache."""
 DONE, SPARSE_IDS, NO_ROOM = range(3)
-_COLUMNS = {record: len(leaves(record)) for record in (Pair, Progress, Following, FittedTrack)}
+_COLUMNS = {record: len(leaves(record)) for record in (HitPair, Progress, Following, FittedTrack)}
 CHI2, TIME = leaves(FittedTrack).index("chi2"), leaves(FittedTrack).index("time")
 
 
@@ -63,7 +67,7 @@ class FoundTracks(NamedTuple):
     hit_rows: Array
     """Each track's rows of the hits, in order of z."""
     skipped: int
-    """Hits with NaN, an impossible covariance or station, or a place that is not behind the target."""
+    """Hits with NaN, an impossible covariance or station, or a place that is not behind the target and in reach."""
     oversized: Array
     """Per event: past a limit, and so not searched in full."""
 
@@ -90,14 +94,15 @@ def _track_events(
     searches: Array,
     limits: _Limits,
     offsets: Array,
-    scratch: Scratch,
+    events: tuple[int, int],
+    scratch: FinderScratch,
     trials: Tracks,
     tracks: Tracks,
     out: _PerEvent,
 ) -> int:
     """It gives up early if an event's cluster ids lie too far apart, or if its seeds need more room."""
-    index, found, fitted = of.index, np.int64(0), np.int64(0)
-    for event in range(len(offsets) - 1):
+    index, found, fitted = of.free, out.offsets[events[0]], out.offsets[events[0]]
+    for event in range(events[0], events[1]):
         first, stop = offsets[event], offsets[event + 1]
         is_too_large = stop - first > limits.hits
         sorting = sort_hits(of.hits, first, first if is_too_large else stop, limits.cluster_hits, scratch.spare, index)
@@ -111,7 +116,7 @@ def _track_events(
         tracks.event[out.offsets[event] : found] = event
         for station in range(MOST_STATIONS):
             fitting.planes[event * MOST_STATIONS + station] = index.planes[MIDDLE, station]
-        while found - fitted >= (FITTED_TOGETHER if event + 2 < len(offsets) else 1):
+        while found - fitted >= (FITTED_TOGETHER if event + 1 < events[1] else 1):
             first, fitted = fitted, min(fitted + FITTED_TOGETHER, found)
             fit_tracks(fitting, tracks, first, fitted)
             if limits.removes_outliers:
@@ -139,7 +144,7 @@ class Tracker:
         self.settings, self._field, self._target = settings, field, target
         self._device = open_device("cpu")
         self._space, self._material = Workspace(self._device), material_of(settings.thickness)
-        z = np.linspace(0, USUAL_REACH_CM)
+        z = np.linspace(0, REACHES_CM[0])
         self._strongest = F(KAPPA * np.linalg.norm(field.at(0 * z, 0 * z, z), axis=0).max())
         self._seeds = min(USUAL_SEEDS, settings.max_seeds)
         self._searches = np.array(SEARCHES, F).T.copy()
@@ -159,18 +164,16 @@ class Tracker:
         if len(offsets) != len(events) + 1 or (np.diff(offsets, prepend=0, append=len(hits)) < 0).any():
             raise BadInput(f"events must own runs of the {len(hits)} hits, in order")
         columns = columns_of(hits)
-        is_far = np.fmax.reduce(columns["z"], initial=-np.inf) - self._target.z > USUAL_REACH_CM
-        field = FieldModel(
-            *map(self._device.constant, fit_field(self._field, FARTHEST_CM if is_far else USUAL_REACH_CM))
-        )
+        if min(columns[side].min(initial=0) for side in CLUSTERS) < 0:
+            columns |= cluster_ids(columns, offsets)
         while True:
-            outcome, tracks, per_event = self._track(columns, field, offsets)
+            outcome, tracks, per_event = self._track(columns, offsets)
             if outcome == DONE:
                 return _results(tracks, per_event, events)
             if outcome == NO_ROOM:
                 self._seeds = min(4 * self._seeds, self.settings.max_seeds)
             else:
-                columns |= {name: _renumbered(columns[name], offsets) for name in CLUSTERS}
+                columns |= cluster_ids(columns, offsets)
 
     def _index(self, name: str, hits: int, clusters: int) -> HitIndex:
         space, room = self._space, hits + (MOST_STATIONS + 1) * LINE
@@ -192,13 +195,14 @@ class Tracker:
             self._space.table(f"{name} fitted", _COLUMNS[FittedTrack], tracks),
         )
 
-    def _track(self, columns: Columns, field: FieldModel, offsets: Array) -> tuple[int, Tracks, _PerEvent]:
+    def _track(self, columns: Columns, offsets: Array) -> tuple[int, Tracks, _PerEvent]:
         settings, space, events, sizes = self.settings, self._space, len(offsets) - 1, np.diff(offsets)
         most = int(sizes[sizes <= settings.max_hits].max(initial=0))
         seeds, room = self._seeds, max(self._seeds, most)
         stations = min(max(int(columns["station"].max(initial=0)) + 1, 1), MOST_STATIONS)
         given = [self._device.constant(columns[name]) for name in HITS.names]
-        hits = HitColumns._make([*given, Point(*map(F, self._target.place)), space.column("lag", len(columns["z"]))])
+        field, target = self._near_field, Position(*map(F, self._target.place))
+        hits = HitColumns._make([*given, target, field.z_high[0], space.column("lag", len(columns["z"]))])
         index, windows = self._index("index", most, 8 * most), space.table("windows", 8, room)
         bins = space.table("bins", 2, room, np.int32)
         of = Tracking(
@@ -208,13 +212,13 @@ class Tracker:
             index,
             windows,
             bins,
-            space.table("pair", _COLUMNS[Pair], room),
+            space.table("pair", _COLUMNS[HitPair], room),
             seeds,
             self._strongest,
         )
         fitting = Fitting(hits, field, self._material, F(settings.mass), space.column("planes", events * MOST_STATIONS))
         pairs = space.table("pairs", 4, room, np.int32)
-        scratch = Scratch(
+        scratch = FinderScratch(
             self._index("spare", most, 0),
             pairs,
             space.table("seeds", 3, seeds, np.int32),
@@ -231,10 +235,43 @@ class Tracker:
         limits = _Limits(settings.max_hits, settings.max_cluster_hits, settings.max_seeds, settings.remove_outliers)
         tracks = self._tracks("found", stations, len(columns["z"]) // LEAST_HITS)
         trials = self._tracks("trial", stations, SUSPECTS * FITTED_TOGETHER)
-        out = _PerEvent(
-            *(np.zeros(length, np.int64) for length in (events + 1, events, events)), np.zeros(events, bool)
-        )
-        return _track_events(of, fitting, self._searches, limits, offsets, scratch, trials, tracks, out), tracks, out
+        counts = np.zeros((3, events + 1), np.int64)
+        out = _PerEvent(counts[0], counts[1, :-1], counts[2, :-1], np.zeros(events, bool))
+        for field, run in self._runs(columns["z"], offsets):
+            hits = hits._replace(reach=field.z_high[0])
+            of, fitting = of._replace(hits=hits, field=field), fitting._replace(hits=hits, field=field)
+            outcome = _track_events(of, fitting, self._searches, limits, offsets, run, scratch, trials, tracks, out)
+            if outcome != DONE:
+                return outcome, tracks, out
+        return DONE, tracks, out
+
+    def _runs(self, z: Array, offsets: Array) -> Iterator[tuple[FieldModel, tuple[int, int]]]:
+        """Of events that take the same fit of the field. Usually all do."""
+        z, fits = z[: offsets[-1]], np.zeros(len(offsets) - 1, np.int64)
+        if np.fmax.reduce(z, initial=-np.inf) - self._target.z >= REACHES_CM[0]:
+            ends = [field.z_high[0] for field in self._far_fields]
+            needed = np.searchsorted(ends, z - F(self._target.z), "right")
+            (rows,) = ((needed > 0) & (needed < len(ends))).nonzero()
+            rows = rows[rows >= offsets[0]]
+            np.maximum.at(fits, offsets.searchsorted(rows, "right") - 1, needed[rows])
+        for first, stop in pairwise([0, *(np.diff(fits).nonzero()[0] + 1).tolist(), len(fits)]):
+            yield self._far_fields[fits[first]] if fits[first:stop].any() else self._near_field, (first, stop)
+
+    @cached_property
+    def _near_field(self) -> FieldModel:
+        return self._fitted(REACHES_CM[0])
+
+    @cached_property
+    def _far_fields(self) -> list[FieldModel]:
+        """For each reach that the field is smooth within. Hits beyond the last are skipped."""
+        fields = [self._near_field]
+        with suppress(BadInput):
+            for reach in REACHES_CM[1:]:
+                fields.append(self._fitted(reach))
+        return fields
+
+    def _fitted(self, reach: float) -> FieldModel:
+        return FieldModel(*map(self._device.constant, fit_field(self._field, reach)))
 
 
 def _results(tracks: Tracks, out: _PerEvent, events: Events) -> FoundTracks:
@@ -255,10 +292,3 @@ def _results(tracks: Tracks, out: _PerEvent, events: Events) -> FoundTracks:
         int(out.skipped.sum()),
         out.flagged,
     )
-
-
-def _renumbered(ids: Array, offsets: Array) -> Array:
-    """Close together within each event, as the finder's table of clusters needs them."""
-    event = np.searchsorted(offsets, np.arange(len(ids)), "right")
-    close = np.unique(event << 32 | ids.view(np.uint32), return_inverse=True)[1]
-    return np.where(ids < 0, -1, close).astype(np.int32)

@@ -20,7 +20,7 @@ from flesim.stream.errors import BadInput, Implausible
 from flesim.stream.io.fields import FieldSettings, field_for, field_notes
 from flesim.stream.io.files import file_hash
 from flesim.stream.io.formats import is_table
-from flesim.stream.io.ordering import OrderedTracks
+from flesim.stream.io.ordering import OrderedTable
 from flesim.stream.io.tracks import TracksFile
 from flesim.views.blocks import Chapter
 
@@ -64,7 +64,7 @@ class Cbm:
             return self.settings
         from flesim.consumers.cbm.checks.tracks import TableStart, check_tracks
 
-        settings, tracks = self.settings, OrderedTracks(self.table)
+        settings, tracks = self.settings, OrderedTable(self.table)
         start = TableStart.of_file(tracks, tracks.chunks())
         placement = check_tracks(start, self.field, settings.target, settings.finder, settings.check_input)
         return settings.model_copy(update=placement._asdict())

@@ -83,9 +83,13 @@ def test_a_displaced_hit_is_left_out_and_good_ones_stay():
     rows = clean.hit_rows[clean.hit_offsets[long] + 3]
     x = sample.columns["x"].copy()
     x[rows] += 0.02
-    kept = {}
-    for removes in (False, True):
-        found = Tracker(TrackerSettings(remove_outliers=removes), sample.field).find(sample.batch(x=x), sample.events)
-        kept[removes] = np.isin(rows, found.hit_rows).mean()
-    assert kept[False] > 0.3 and kept[True] < kept[False] / 3
+    whole, cleaned = (
+        Tracker(TrackerSettings(remove_outliers=removes), sample.field).find(sample.batch(x=x), sample.events)
+        for removes in (False, True)
+    )
+    has_one = np.add.reduceat(np.isin(whole.hit_rows, rows), whole.hit_offsets[:-1]) > 0
+    keeps_it = np.add.reduceat(np.isin(cleaned.hit_rows, rows), cleaned.hit_offsets[:-1]) > 0
+    shortened = has_one & (cleaned.ndf < whole.ndf)
+    assert shortened.sum() > 200 and keeps_it[shortened].mean() < 0.2
+    assert np.median(cleaned.chi2[shortened] / cleaned.ndf[shortened]) < 1
     assert len(clean.hit_rows) > 0.997 * len(sample.tracked(remove_outliers=False).hit_rows)

@@ -59,7 +59,7 @@ def test_times_and_clusters_are_optional(absent):
     sample = hit_sample(10)
     nothing = {name: np.full_like(sample.columns[name], np.nan if name == "var_time" else -1) for name in absent}
     efficiency, ghosts, _ = shares(sample, find(sample, **nothing))
-    assert efficiency > 0.98 and ghosts < (0.05 if "front" in absent else 0.01)
+    assert efficiency > 0.98 and ghosts < 0.01
 
 
 def test_an_event_s_tracks_have_the_same_bits_in_any_batch_and_for_any_cluster_ids():
@@ -114,8 +114,7 @@ def test_events_past_a_limit_are_flagged_and_the_others_untouched():
     capped = sample.tracked(max_hits=int(sizes.max()) - 1)
     assert capped.oversized.tolist() == (sizes == sizes.max()).tolist() and not whole.oversized.any()
     assert np.diff(capped.events.offsets).tolist() == (np.diff(whole.events.offsets) * ~capped.oversized).tolist()
-    cut_short = sample.tracked(max_seeds=1000)
-    assert cut_short.oversized.all() and len(cut_short.chi2) > 0.5 * len(whole.chi2)
+    assert sample.tracked(max_seeds=1000).oversized.all()
     front = sample.columns["front"].copy()
     front[:150] = front[0]
     overfull = find(sample, front=front)
@@ -153,3 +152,22 @@ def test_no_hits_give_no_tracks_and_wrong_input_is_refused():
         tracker.find(sample.batch()[:10], sample.events)
     with pytest.raises(BadInput, match="must have the columns"):
         tracker.find(pa.record_batch({"x": [1.0]}), sample.events)
+
+
+def test_a_far_hit_changes_no_other_event():
+    sample = hit_sample(10)
+    z, offsets = sample.columns["z"].copy(), sample.events.offsets
+    z[offsets[3]], z[offsets[6]] = 150, 200
+    found, whole = find(sample, z=z), sample.tracked()
+    assert found.skipped == 1
+    for event in (0, 2, 4, 9):
+        one, other = (each.chi2[slice(*each.events.offsets[event : event + 2])] for each in (found, whole))
+        assert one.tobytes() == other.tobytes()
+
+
+@pytest.mark.parametrize("target_z", [0, 20, 25])
+def test_noise_gives_few_tracks_however_near_the_target(target_z):
+    sample, rng = hit_sample(10), np.random.default_rng(2)
+    noise = {axis: (rng.uniform(-0.4, 0.4, len(z := sample.columns["z"])) * z).astype("f4") for axis in "xy"}
+    found = find(sample, target=Target(z=target_z), **noise)
+    assert (found.ndf > 7).sum() < 0.05 * len(sample.tracked().chi2)
