@@ -8,7 +8,7 @@ from pathlib import Path
 import llvmlite.binding
 
 from flesim.analysis.targets import Figure, require_met
-from flesim.bench import files, gpu, kernels, streams
+from flesim.bench import files, gpu, kernels, streams, tracking
 from flesim.bench.harness import Workload, print_figure, temporary_workload
 from flesim.stream.errors import BadInput
 from flesim.stream.io.files import claim_folder
@@ -19,6 +19,7 @@ GROUPS: dict[str, dict[str, Callable[[Workload], Iterator[Figure]]]] = {
     "cpu": {
         "simulation": kernels.simulation,
         "wire": kernels.wire,
+        "tracker": tracking.tracker,
         "finders": kernels.finders,
         "models": kernels.models,
         "worker": kernels.worker,

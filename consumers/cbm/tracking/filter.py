@@ -20,14 +20,14 @@ PRIOR_DIRECTION, PRIOR_QP = F(0.05), F(0.3)
 """A new track's errors: wide enough to weigh nothing, and narrow enough for float32. That of q/p adds to |q/p|."""
 
 
-class Position(NamedTuple):
+class SpacePoint(NamedTuple):
     x: Real
     y: Real
     z: Real
 
 
 class Hit(NamedTuple):
-    at: Position
+    at: SpacePoint
     var_x: Real
     var_y: Real
     cov_xy: Real
@@ -95,14 +95,14 @@ def lower(m: Matrix) -> Triangle:
 
 
 @inline
-def force(field: FieldModel, at: Position, t: Slopes) -> tuple[Real, Real]:
+def force(field: FieldModel, at: SpacePoint, t: Slopes) -> tuple[Real, Real]:
     """κ (t × B): the change of nx and ny per unit of z and of q/p."""
     bx, by, bz = field_at(field, at.x, at.y, at.z)
     return F(KAPPA) * (t.ty * bz - by), F(KAPPA) * (bx - t.tx * bz)
 
 
 @inline
-def chord(start: Position, end: Position) -> tuple[Real, Real]:
+def chord(start: SpacePoint, end: SpacePoint) -> tuple[Real, Real]:
     """Its nx and ny, pointing downstream. They are the track's own halfway between the two."""
     dx, dy, dz = end.x - start.x, end.y - start.y, end.z - start.z
     per_length = where(dz > ZERO, ONE, -ONE) / sqrt(dx * dx + dy * dy + dz * dz)
@@ -110,7 +110,7 @@ def chord(start: Position, end: Position) -> tuple[Real, Real]:
 
 
 @inline
-def begin(field: FieldModel, hit: Hit, towards: Position, qp: Real) -> Estimate:
+def begin(field: FieldModel, hit: Hit, towards: SpacePoint, qp: Real) -> Estimate:
     """A track that knows only its first hit, and is aimed at its second so that the filter starts near the truth."""
     nx, ny = chord(hit.at, towards)
     fx, fy = force(field, hit.at, slopes(nx, ny))
@@ -127,10 +127,10 @@ def _kicks(field: FieldModel, track: Estimate, dz: Real) -> tuple[tuple[Real, Re
     """The force's integral over half of the step and over all of it, taking it as linear through two points."""
     p, near, far = track.value, GAUSS[0] * dz, GAUSS[1] * dz
     t = slopes(p.nx, p.ny)
-    first = force(field, Position(p.x + t.tx * near, p.y + t.ty * near, track.z + near), t)
+    first = force(field, SpacePoint(p.x + t.tx * near, p.y + t.ty * near, track.z + near), t)
     u = slopes(p.nx + p.qp * far * first[0], p.ny + p.qp * far * first[1])
     second = force(
-        field, Position(p.x + HALF * (t.tx + u.tx) * far, p.y + HALF * (t.ty + u.ty) * far, track.z + far), u
+        field, SpacePoint(p.x + HALF * (t.tx + u.tx) * far, p.y + HALF * (t.ty + u.ty) * far, track.z + far), u
     )
     early = (GAUSS[1] - F(0.25)) / (GAUSS[1] - GAUSS[0])
     x, y = weighted_sum((HALF * dz * early, first), (HALF * dz * (ONE - early), second))

@@ -22,7 +22,7 @@ from flesim.consumers.cbm.tracking.index import (
     HitIndex,
     drop_used,
 )
-from flesim.consumers.cbm.tracking.seeds import Search, Tracking, find_seeds
+from flesim.consumers.cbm.tracking.seeds import Search, SearchContext, find_seeds
 from flesim.consumers.cbm.tracking.selection import Ranking, select
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
@@ -57,7 +57,7 @@ class FinderScratch(NamedTuple):
 
 
 @inline
-def _candidates_from(of: Tracking, search: Search, scratch: FinderScratch, outer: int, live: int) -> int:
+def _candidates_from(of: SearchContext, search: Search, scratch: FinderScratch, outer: int, live: int) -> int:
     """Of the seeds that start in the live station of that number. −1 if there are too many."""
     own, first, last = scratch.candidates, np.int64(scratch.live[0]), np.int64(scratch.live[live - 1])
     a, b, c = np.int64(scratch.live[outer]), np.int64(scratch.live[outer - 1]), np.int64(scratch.live[outer - 2])
@@ -86,7 +86,9 @@ def _free_hits(index: HitIndex, station: int) -> int:
 
 
 @kernel
-def find_tracks(of: Tracking, searches: Array, scratch: FinderScratch, out: Tracks, found: Index) -> tuple[Index, bool]:
+def find_tracks(
+    of: SearchContext, searches: Array, scratch: FinderScratch, out: Tracks, found: Index
+) -> tuple[Index, bool]:
     """Of the event in the index. Returns how many tracks `out` now has, and whether a search was cut short."""
     index, before, is_cut_short = of.free, found, False
     live = free = 0

@@ -14,7 +14,7 @@ from flesim.consumers.cbm.tracking.filter import (
     Estimate,
     Hit,
     Matrix,
-    Position,
+    SpacePoint,
     begin,
     is_forward,
     lower,
@@ -96,7 +96,7 @@ _store = records.writer(FittedTrack, store)
 @inline
 def _hit(hits: HitColumns, row: Index) -> Hit:
     x, y, z = gather(hits.x, row), gather(hits.y, row), gather(hits.z, row)
-    return with_errors(hits, row, Position(x - hits.target.x, y - hits.target.y, z - hits.target.z))
+    return with_errors(hits, row, SpacePoint(x - hits.target.x, y - hits.target.y, z - hits.target.z))
 
 
 @inline
@@ -123,7 +123,7 @@ def _each_in_slopes(m: Matrix, by: tuple[Real, Real, Real]) -> Matrix:
 
 
 @inline
-def _as_row(track: Estimate, target: Position) -> TrackRow:
+def _as_row(track: Estimate, target: SpacePoint) -> TrackRow:
     """With slopes in place of direction cosines, and in the user's coordinates."""
     p, t = track.value, slopes(track.value.nx, track.value.ny)
     by = t.secant * (ONE + t.tx * t.tx), t.secant * t.tx * t.ty, t.secant * (ONE + t.ty * t.ty)

@@ -8,7 +8,7 @@ from flesim.consumers.cbm.kalman.track import slopes
 from flesim.consumers.cbm.tracking.filter import (
     Estimate,
     Hit,
-    Position,
+    SpacePoint,
     Weights,
     begin,
     chi2_of,
@@ -28,13 +28,13 @@ from flesim.consumers.cbm.tracking.index import (
     bins_of,
     offsets,
     pack_window,
-    position_of,
+    point_of,
     time_gate,
     window_at,
     with_errors,
 )
 from flesim.consumers.cbm.tracking.material import scattering
-from flesim.consumers.cbm.tracking.seeds import Search, Tracking, per_beta_p2
+from flesim.consumers.cbm.tracking.seeds import Search, SearchContext, per_beta_p2
 from flesim.stream.kernels import functions, records
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel, real, truncated
@@ -110,24 +110,24 @@ _load, _pack, _store = (
 
 
 @inline
-def _hit(of: Tracking, hit: Index) -> Hit:
-    return with_errors(of.hits, gather(of.free.whole[ROW], hit), position_of(of.free, hit))
+def _hit(of: SearchContext, hit: Index) -> Hit:
+    return with_errors(of.hits, gather(of.free.whole[ROW], hit), point_of(of.free, hit))
 
 
 @inline
-def _scattered(of: Tracking, track: Estimate, stations: Real) -> Estimate:
+def _scattered(of: SearchContext, track: Estimate, stations: Real) -> Estimate:
     return scatter(track, stations * scattering(of.material, track.value, per_beta_p2(track.value.qp)))
 
 
 @kernel
-def start_following(of: Tracking, stations: tuple[Index, ...], own: Candidates, size: int, is_new: Mask) -> int:
+def start_following(of: SearchContext, stations: tuple[Index, ...], own: Candidates, size: int, is_new: Mask) -> int:
     """Filters each candidate's hits in those stations, in that order. Returns how many are to be followed."""
     kept = 0
     for start in range(0, size, width()):
         progress = load_progress(own.progress, start, size)
         number = truncated(progress.number)
         hit = gather(own.hits[stations[0]], number)
-        towards = position_of(of.free, gather(own.hits[stations[1]], number))
+        towards = point_of(of.free, gather(own.hits[stations[1]], number))
         measured, time, chi2 = _hit(of, hit), gather(of.free.reals[TIME], hit), spread(ZERO)
         track = begin(of.field, measured, towards, progress.qp)
         for place in range(1, 3):
@@ -145,7 +145,7 @@ def start_following(of: Tracking, stations: tuple[Index, ...], own: Candidates, 
 
 
 @inline
-def _aim(of: Tracking, station: int, following: Array, size: int) -> None:
+def _aim(of: SearchContext, station: int, following: Array, size: int) -> None:
     """Takes the tracks to the station, and sets their windows."""
     typical = of.free.typical
     for start in range(0, size, width()):
@@ -164,7 +164,7 @@ def _aim(of: Tracking, station: int, following: Array, size: int) -> None:
 
 
 @inline
-def _best_hits(of: Tracking, station: int, size: int, best: Array) -> None:
+def _best_hits(of: SearchContext, station: int, size: int, best: Array) -> None:
     index, starts, gate = of.free, of.free.starts[station], time_gate(of.free)
     for own in range(size):
         window, w = window_at(of.windows, own), Weights(of.windows[5, own], of.windows[6, own], of.windows[7, own])
@@ -183,7 +183,14 @@ def _best_hits(of: Tracking, station: int, size: int, best: Array) -> None:
 
 @kernel
 def follow(
-    of: Tracking, search: Search, first: Index, last: Index, step: Index, to_come: Index, own: Candidates, size: int
+    of: SearchContext,
+    search: Search,
+    first: Index,
+    last: Index,
+    step: Index,
+    to_come: Index,
+    own: Candidates,
+    size: int,
 ) -> int:
     """Through those stations. Returns how many are left: those that `to_come` more hits could make long enough."""
     index, best, ended = of.free, of.bins[0], 0
@@ -203,7 +210,7 @@ def follow(
             at, var_x, var_y, cov_xy = _hit(of, hit)
             t, dz = slopes(track.value.nx, track.value.ny), track.z - at.z
             track, _ = update(
-                track, Hit(Position(at.x + t.tx * dz, at.y + t.ty * dz, track.z), var_x, var_y, cov_xy), is_found
+                track, Hit(SpacePoint(at.x + t.tx * dz, at.y + t.ty * dz, track.z), var_x, var_y, cov_xy), is_found
             )
             number = where(is_there, truncated(progress.number), own.hits.shape[1] - 1)
             functions.scatter(own.hits[station], where(is_found, hit, -1), number)

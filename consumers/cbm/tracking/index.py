@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flesim.consumers.cbm.kalman.uncertain import weighted_sum
-from flesim.consumers.cbm.tracking.filter import Hit, Position
+from flesim.consumers.cbm.tracking.filter import Hit, SpacePoint
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
 from flesim.stream.kernels.compile import inline
@@ -69,7 +69,7 @@ class HitColumns(NamedTuple):
     var_time: Array
     front: Array
     back: Array
-    target: Position
+    target: SpacePoint
     reach: Real
     """How far from the target the field is known."""
     lag: Array
@@ -146,17 +146,17 @@ def offsets(
 
 
 @inline
-def position_of(index: HitIndex, hit: Index) -> Position:
-    return Position(gather(index.reals[X], hit), gather(index.reals[Y], hit), gather(index.reals[Z], hit))
+def point_of(index: HitIndex, hit: Index) -> SpacePoint:
+    return SpacePoint(gather(index.reals[X], hit), gather(index.reals[Y], hit), gather(index.reals[Z], hit))
 
 
 @inline
-def with_errors(hits: HitColumns, row: Index, at: Position) -> Hit:
+def with_errors(hits: HitColumns, row: Index, at: SpacePoint) -> Hit:
     return Hit(at, gather(hits.var_x, row), gather(hits.var_y, row), gather(hits.cov_xy, row))
 
 
 @inline
-def flight_ns(at: Position) -> Real:
+def flight_ns(at: SpacePoint) -> Real:
     return sqrt(at.x * at.x + at.y * at.y + at.z * at.z) * NS_PER_CM
 
 
@@ -164,7 +164,7 @@ def flight_ns(at: Position) -> Real:
 def _placed(hits: HitColumns, start: int, stop: int) -> tuple[Hit, Mask]:
     """From the target, and whether each hit is a possible one."""
     x, y, z = load(hits.x, start, stop), load(hits.y, start, stop), load(hits.z, start, stop)
-    at = Position(x - hits.target.x, y - hits.target.y, z - hits.target.z)
+    at = SpacePoint(x - hits.target.x, y - hits.target.y, z - hits.target.z)
     xx, yy, xy = load(hits.var_x, start, stop), load(hits.var_y, start, stop), load(hits.cov_xy, start, stop)
     station = load(hits.station, start, stop)
     is_placed = (abs(at.x) + abs(at.y) < WIDEST_CM) & (at.z > NEAREST_CM) & (at.z < hits.reach)

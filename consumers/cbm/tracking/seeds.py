@@ -10,7 +10,7 @@ import numpy as np
 
 from flesim.consumers.cbm.kalman.field_model import FieldModel
 from flesim.consumers.cbm.kalman.track import slopes
-from flesim.consumers.cbm.tracking.filter import Position, chord, force
+from flesim.consumers.cbm.tracking.filter import SpacePoint, chord, force
 from flesim.consumers.cbm.tracking.index import (
     FIRST,
     MIDDLE,
@@ -26,7 +26,7 @@ from flesim.consumers.cbm.tracking.index import (
     bins_of,
     offsets,
     pack_window,
-    position_of,
+    point_of,
     time_gate,
     window_at,
 )
@@ -90,8 +90,8 @@ class Search(NamedTuple):
 
 
 class HitPair(NamedTuple):
-    outer: Position
-    centre: Position
+    outer: SpacePoint
+    centre: SpacePoint
     qp: Real
     qp_range: Real
 
@@ -99,7 +99,7 @@ class HitPair(NamedTuple):
 _load_pair, _pack_pair = records.reader(HitPair, load), records.writer(HitPair, pack)
 
 
-class Tracking(NamedTuple):
+class SearchContext(NamedTuple):
     """What every step of the search needs."""
 
     hits: HitColumns
@@ -126,22 +126,22 @@ def per_beta_p2(qp: Real) -> Real:
 
 
 @inline
-def _angle2(of: Tracking, qp: Real) -> Real:
+def _angle2(of: SearchContext, qp: Real) -> Real:
     """The variance of the scattering angle in one station."""
     return of.material.angle * of.material.angle * per_beta_p2(qp)
 
 
 @inline
-def _bending(field: FieldModel, p: Position, q: Position, r: Position, nx: Real, ny: Real) -> tuple[Real, Real]:
+def _bending(field: FieldModel, p: SpacePoint, q: SpacePoint, r: SpacePoint, nx: Real, ny: Real) -> tuple[Real, Real]:
     """The change of direction from one chord to the next, per unit of q/p."""
     third, lever = F(1 / 3), HALF * (r.z - p.z)
-    centre = Position(third * (p.x + q.x + r.x), third * (p.y + q.y + r.y), third * (p.z + q.z + r.z))
+    centre = SpacePoint(third * (p.x + q.x + r.x), third * (p.y + q.y + r.y), third * (p.z + q.z + r.z))
     fx, fy = force(field, centre, slopes(nx, ny))
     return fx * lever, fy * lever
 
 
 @inline
-def _qp_through(field: FieldModel, p: Position, q: Position, r: Position) -> tuple[Real, Real, Real]:
+def _qp_through(field: FieldModel, p: SpacePoint, q: SpacePoint, r: SpacePoint) -> tuple[Real, Real, Real]:
     """q/p; the kink that no q/p explains; and the error of q/p for an error of one in the kink."""
     (ax, ay), (bx, by) = chord(p, q), chord(q, r)
     fx, fy = _bending(field, p, q, r, HALF * (ax + bx), HALF * (ay + by))
@@ -152,12 +152,12 @@ def _qp_through(field: FieldModel, p: Position, q: Position, r: Position) -> tup
 
 @inline
 def _window(
-    field: FieldModel, p: Position, q: Position, z: Real, qp: Real, qp_range: Real, slack: tuple[Real, Real]
+    field: FieldModel, p: SpacePoint, q: SpacePoint, z: Real, qp: Real, qp_range: Real, slack: tuple[Real, Real]
 ) -> tuple[Real, Real, Real, Real, Real, Real]:
     """The slopes from q to the plane z: their middles, and their half-widths, with `slack` in the direction."""
     nx, ny = chord(p, q)
     t, dz = slopes(nx, ny), z - q.z
-    fx, fy = _bending(field, p, q, Position(q.x + t.tx * dz, q.y + t.ty * dz, spread(z)), nx, ny)
+    fx, fy = _bending(field, p, q, SpacePoint(q.x + t.tx * dz, q.y + t.ty * dz, spread(z)), nx, ny)
     nx, ny, reach_x, reach_y = nx + qp * fx, ny + qp * fy, qp_range * abs(fx) + slack[0], qp_range * abs(fy) + slack[1]
     low, high = slopes(clip(nx - reach_x, -WIDEST, WIDEST), ny), slopes(clip(nx + reach_x, -WIDEST, WIDEST), ny)
     steep = maximum(low.secant, high.secant)
@@ -168,7 +168,7 @@ def _window(
 
 
 @inline
-def _add_windows(of: Tracking, station: int, place: tuple[Real, ...], time: Real, at: int, chosen: Mask) -> None:
+def _add_windows(of: SearchContext, station: int, place: tuple[Real, ...], time: Real, at: int, chosen: Mask) -> None:
     x, y, tx, ty, half_x, half_y = place
     window = Window(x, y, tx, ty, time)
     low, high = bins_of(of.free, station, window, half_y)
@@ -180,7 +180,7 @@ def _add_windows(of: Tracking, station: int, place: tuple[Real, ...], time: Real
 
 
 @kernel
-def _hits_in_windows(of: Tracking, station: int, windows: int, shared: Real, owner: Array, found: Array) -> int:
+def _hits_in_windows(of: SearchContext, station: int, windows: int, shared: Real, owner: Array, found: Array) -> int:
     """Lists each window with each of its hits. Returns how many, or −1 if there is no room."""
     index, starts, gate, filled = of.free, of.free.starts[station], time_gate(of.free), 0
     for own in range(windows):
@@ -201,19 +201,21 @@ def _hits_in_windows(of: Tracking, station: int, windows: int, shared: Real, own
 
 
 @inline
-def _aim(of: Tracking, search: Search, qp: Real, ny: Real, z: Real) -> Real:
+def _aim(of: SearchContext, search: Search, qp: Real, ny: Real, z: Real) -> Real:
     """How far a track's direction at z may be from that of a helix through the target's centre."""
     bend = qp * z * of.strongest
     return BEAM_SPOT_CM / z + search.swerve + SIGMAS * sqrt(_angle2(of, qp)) + abs(ny) * bend * bend * F(1 / 24)
 
 
 @inline
-def _pairs(of: Tracking, search: Search, outer: int, centre: int, singles: Array, owner: Array, found: Array) -> int:
+def _pairs(
+    of: SearchContext, search: Search, outer: int, centre: int, singles: Array, owner: Array, found: Array
+) -> int:
     """Each hit of the outer station, with those of the next that a track from the target could have made."""
     index, size, z = of.free, 0, of.free.planes[MIDDLE, centre]
     stop, shared = index.stations[STOP, outer], maximum(search.shared, ZERO)
     for start in range(index.stations[FIRST, outer], stop, width()):
-        a = Position(
+        a = SpacePoint(
             load(index.reals[X], start, stop), load(index.reals[Y], start, stop), load(index.reals[Z], start, stop)
         )
         aim, per_step = _aim(of, search, spread(search.most_qp), chord(_target(), a)[1], a.z), SIGMAS / (a.z - z)
@@ -227,17 +229,17 @@ def _pairs(of: Tracking, search: Search, outer: int, centre: int, singles: Array
 
 
 @inline
-def _target() -> Position:
-    return Position(spread(ZERO), spread(ZERO), spread(ZERO))
+def _target() -> SpacePoint:
+    return SpacePoint(spread(ZERO), spread(ZERO), spread(ZERO))
 
 
 @inline
-def _pointing(of: Tracking, search: Search, singles: Array, outer: Array, centre: Array, size: int) -> int:
+def _pointing(of: SearchContext, search: Search, singles: Array, outer: Array, centre: Array, size: int) -> int:
     """Keeps the pairs that point to the target well enough, with the q/p that each may have."""
     index, kept = of.free, 0
     for start in range(0, size, width()):
         hit, next_hit = gather(singles, load(outer, start, size)), load(centre, start, size)
-        a, b = position_of(index, hit), position_of(index, next_hit)
+        a, b = point_of(index, hit), point_of(index, next_hit)
         qp, kink, per_kink = _qp_through(of.field, _target(), b, a)
         aim = _aim(of, search, minimum(abs(qp) + search.swerve * per_kink, search.most_qp), b.y / b.z, a.z)
         points = (indices(start) < size) & ((abs(kink) - aim) * (a.z - b.z) < SIGMAS * sqrt(TWO * index.typical[1]))
@@ -252,7 +254,7 @@ def _pointing(of: Tracking, search: Search, singles: Array, outer: Array, centre
 
 
 @inline
-def _aim_pairs(of: Tracking, inner: int, centre: Array, size: int) -> None:
+def _aim_pairs(of: SearchContext, inner: int, centre: Array, size: int) -> None:
     """Sets their windows in the inner station."""
     index, z = of.free, of.free.planes[MIDDLE, inner]
     for start in range(0, size, width()):
@@ -268,7 +270,7 @@ def _aim_pairs(of: Tracking, inner: int, centre: Array, size: int) -> None:
 
 @kernel
 def find_seeds(
-    of: Tracking, search: Search, stations: tuple[Index, ...], scratch: Array, seeds: Array, qps: Array
+    of: SearchContext, search: Search, stations: tuple[Index, ...], scratch: Array, seeds: Array, qps: Array
 ) -> int:
     """Fills in their hits, in the OUTER, CENTRE and INNER of `stations`, and their q/p. −1 if there are too many."""
     index, singles, outer, centre, inner = of.free, scratch[0], scratch[1], scratch[2], scratch[3]
@@ -281,7 +283,7 @@ def find_seeds(
     for start in range(0, triplets, width()):
         pair, last = load(pair_of, start, triplets), load(inner, start, triplets)
         hit, next_hit = gather(outer, pair), gather(centre, pair)
-        a, b, c = position_of(index, hit), position_of(index, next_hit), position_of(index, last)
+        a, b, c = point_of(index, hit), point_of(index, next_hit), point_of(index, last)
         qp, kink, _ = _qp_through(of.field, a, b, c)
         variance = F(1.3**2) * _angle2(of, qp) + F(24) * index.typical[1] / ((a.z - c.z) * (a.z - c.z))
         fits = (indices(start) < triplets) & (kink * kink < SIGMAS * SIGMAS * variance)

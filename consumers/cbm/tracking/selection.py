@@ -7,7 +7,7 @@ import numpy as np
 from flesim.consumers.cbm.tracking.fit import Tracks
 from flesim.consumers.cbm.tracking.following import Candidates, Progress, progress_at
 from flesim.consumers.cbm.tracking.index import BACK, DEPTH, FRONT, ROW, HitColumns, HitIndex, Y, Z
-from flesim.consumers.cbm.tracking.seeds import Search, Tracking
+from flesim.consumers.cbm.tracking.seeds import Search, SearchContext
 from flesim.stream.data.columns import Array
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels.compile import inline
@@ -106,7 +106,7 @@ def _has_twin(hits: HitColumns, out: Tracks, slopes: Array, stations: int, first
 
 @kernel
 def select(
-    of: Tracking,
+    of: SearchContext,
     search: Search,
     own: Candidates,
     size: int,

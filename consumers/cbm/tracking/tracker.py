@@ -13,7 +13,7 @@ from flesim.consumers.cbm.kalman.field_model import FieldModel, fit_field
 from flesim.consumers.cbm.settings import TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
 from flesim.consumers.cbm.tracking.clusters import cluster_ids
-from flesim.consumers.cbm.tracking.filter import Position
+from flesim.consumers.cbm.tracking.filter import SpacePoint
 from flesim.consumers.cbm.tracking.finding import SEARCHES, FinderScratch, find_tracks
 from flesim.consumers.cbm.tracking.fit import (
     LEAST_HITS,
@@ -34,7 +34,7 @@ from flesim.consumers.cbm.tracking.index import (
     time_origin,
 )
 from flesim.consumers.cbm.tracking.material import material_of
-from flesim.consumers.cbm.tracking.seeds import HitPair, Tracking
+from flesim.consumers.cbm.tracking.seeds import HitPair, SearchContext
 from flesim.consumers.cbm.tracking.selection import RANKS_PER_HIT, Ranking
 from flesim.stream.data.columns import Array, Columns, columns_of
 from flesim.stream.data.field import KAPPA, Field
@@ -89,7 +89,7 @@ class _PerEvent(NamedTuple):
 
 @kernel
 def _track_events(
-    of: Tracking,
+    of: SearchContext,
     fitting: Fitting,
     searches: Array,
     limits: _Limits,
@@ -201,11 +201,11 @@ class Tracker:
         seeds, room = self._seeds, max(self._seeds, most)
         stations = min(max(int(columns["station"].max(initial=0)) + 1, 1), MOST_STATIONS)
         given = [self._device.constant(columns[name]) for name in HITS.names]
-        field, target = self._near_field, Position(*map(F, self._target.place))
+        field, target = self._near_field, SpacePoint(*map(F, self._target.place))
         hits = HitColumns._make([*given, target, field.z_high[0], space.column("lag", len(columns["z"]))])
         index, windows = self._index("index", most, 8 * most), space.table("windows", 8, room)
         bins = space.table("bins", 2, room, np.int32)
-        of = Tracking(
+        of = SearchContext(
             hits,
             field,
             self._material,

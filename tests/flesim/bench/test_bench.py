@@ -70,7 +70,9 @@ def test_a_collision_has_its_size_on_the_wire(measured):
     assert measured("wire")["a minimum-bias collision, with truth"]["value"] == pytest.approx(14, rel=0.35)
 
 
-@pytest.mark.parametrize(("group", "count"), [("finders", 6), ("models", 8), ("tables", 7), ("python", 6)])
+@pytest.mark.parametrize(
+    ("group", "count"), [("tracker", 14), ("finders", 6), ("models", 8), ("tables", 7), ("python", 6)]
+)
 def test_a_group_gives_all_its_figures(measured, group, count):
     assert len(measured(group)) == count
 
