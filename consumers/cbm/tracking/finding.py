@@ -10,6 +10,7 @@ import numpy as np
 
 from flesim.consumers.cbm.tracking.fit import Tracks
 from flesim.consumers.cbm.tracking.following import (
+    QP,
     Candidates,
     Progress,
     follow,
@@ -32,16 +33,19 @@ from flesim.stream.kernels.lanes import ZERO, Array, F, Index, indices, load, sp
 
 ONCE = MOST_STATIONS
 SEARCHES = (
-    Search(most_qp=1 / 0.5, swerve=0, least_hits=6, most_chi2=4, shared=0, skipped=0, stride=ONCE),
-    Search(most_qp=1 / 0.4, swerve=0, least_hits=5, most_chi2=4, shared=0, skipped=3, stride=ONCE),
-    Search(most_qp=1 / 0.3, swerve=0, least_hits=4, most_chi2=3, shared=0, skipped=1, stride=2),
-    Search(most_qp=1 / 0.7, swerve=0.15, least_hits=4, most_chi2=3.5, shared=1, skipped=0, stride=2),
-    Search(most_qp=1 / 0.1, swerve=0, least_hits=4, most_chi2=2.5, shared=-1, skipped=0, stride=2),
-    Search(most_qp=1 / 0.2, swerve=0.35, least_hits=4, most_chi2=3, shared=-1, skipped=1, stride=2),
+    Search(most_qp=1 / 0.5, off_target=0, least_hits=6, most_chi2=4, shared=0, skipped=0, stride=ONCE),
+    Search(most_qp=1 / 0.4, off_target=0, least_hits=5, most_chi2=4, shared=0, skipped=3, stride=ONCE),
+    Search(most_qp=1 / 0.3, off_target=0, least_hits=4, most_chi2=3, shared=0, skipped=1, stride=2),
+    Search(most_qp=1 / 0.7, off_target=0.15, least_hits=4, most_chi2=3.5, shared=1, skipped=0, stride=2),
+    Search(most_qp=1 / 0.1, off_target=0, least_hits=4, most_chi2=2.5, shared=-1, skipped=0, stride=2),
+    Search(most_qp=1 / 0.2, off_target=0.35, least_hits=4, most_chi2=3, shared=-1, skipped=1, stride=2),
 )
 """Four hits in a row hold a seed from either of two stations, so every second one will do."""
 STALE_SHARE = 0.2
 """The index is cleared of used hits once about this share of it has become so."""
+
+HITS_PER_TRACK = 10
+"""That a track clears away, fakes included."""
 
 _search_at = records.reader(Search, records.element)
 
@@ -61,7 +65,7 @@ def _candidates_from(of: SearchContext, search: Search, scratch: FinderScratch, 
     """Of the seeds that start in the live station of that number. −1 if there are too many."""
     own, first, last = scratch.candidates, np.int64(scratch.live[0]), np.int64(scratch.live[live - 1])
     a, b, c = np.int64(scratch.live[outer]), np.int64(scratch.live[outer - 1]), np.int64(scratch.live[outer - 2])
-    size = find_seeds(of, search, (a, b, c), scratch.pairs, scratch.seeds, own.progress[3])
+    size = find_seeds(of, search, (a, b, c), scratch.pairs, scratch.seeds, own.progress[QP])
     if size <= 0:
         return size
     for start in range(0, size, width()):
@@ -70,7 +74,7 @@ def _candidates_from(of: SearchContext, search: Search, scratch: FinderScratch, 
         store(own.hits[a], load(scratch.seeds[0], start, size), start, size)
         store(own.hits[b], load(scratch.seeds[1], start, size), start, size)
         store(own.hits[c], load(scratch.seeds[2], start, size), start, size)
-        progress = Progress(real(indices(start)), spread(F(3)), spread(ZERO), load(own.progress[3], start, size))
+        progress = Progress(real(indices(start)), spread(F(3)), spread(ZERO), load(own.progress[QP], start, size))
         store_progress(own.progress, progress, start, size)
     size = start_following(of, (a, b, c), own, size, np.bool_(True))
     size = follow(of, search, c - 1, first, np.int64(-1), last - a, own, size)
@@ -99,7 +103,7 @@ def find_tracks(
     for row in range(searches.shape[1]):
         search = _search_at(searches, row)
         for outer in range(live - 1 - int(search.skipped), 1, -int(search.stride)):
-            if (found - cleared) * 10 > STALE_SHARE * free or (search.shared < 0 and most_taken):
+            if (found - cleared) * HITS_PER_TRACK > STALE_SHARE * free or (search.shared < 0 and most_taken):
                 most_taken = 0 if search.shared < 0 else most_taken
                 free, cleared = drop_used(index, np.int64(most_taken)), found
             size = _candidates_from(of, search, scratch, outer, live)

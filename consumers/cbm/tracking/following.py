@@ -19,11 +19,14 @@ from flesim.consumers.cbm.tracking.filter import (
     weights_of,
 )
 from flesim.consumers.cbm.tracking.index import (
+    COV_XY,
     DEPTH,
     MIDDLE,
     ROW,
     SHARED,
     TIME,
+    VAR_X,
+    VAR_Y,
     Window,
     bins_of,
     offsets,
@@ -71,6 +74,8 @@ MOST_GAPS = 1
 HIT_BITS, STEPS_PER_CHI2 = 20, F(32)
 """A hit's χ² and its place make one integer, of which the least is the best hit."""
 NO_HIT = 2**30
+XX, XY, YY = 5, 6, 7
+"""The rows of a track's window that follow those of Window: its Weights."""
 
 
 class Progress(NamedTuple):
@@ -81,6 +86,9 @@ class Progress(NamedTuple):
     hits: Real
     chi2: Real
     qp: Real
+
+
+QP = Progress._fields.index("qp")
 
 
 class Following(NamedTuple):
@@ -145,20 +153,23 @@ def start_following(of: SearchContext, stations: tuple[Index, ...], own: Candida
 
 
 @inline
-def _aim(of: SearchContext, station: int, following: Array, size: int) -> None:
+def _predict_windows(of: SearchContext, station: int, following: Array, size: int) -> None:
     """Takes the tracks to the station, and sets their windows."""
     typical = of.free.typical
     for start in range(0, size, width()):
         own = _load(following, start, size)
         track = predict(of.field, own.track, spread(of.free.planes[MIDDLE, station]))
         _store(following, Following(track, *own[1:]), start, size)
-        t, w = slopes(track.value.nx, track.value.ny), weights_of(track, typical[0], typical[1], typical[2])
+        t, w = (
+            slopes(track.value.nx, track.value.ny),
+            weights_of(track, typical[VAR_X], typical[VAR_Y], typical[COV_XY]),
+        )
         window = Window(track.value.x, track.value.y, t.tx, t.ty, own.time)
-        low, high = bins_of(of.free, station, window, sqrt(GATE * (track.covariance.c11 + typical[1])))
+        low, high = bins_of(of.free, station, window, sqrt(GATE * (track.covariance.c11 + typical[VAR_Y])))
         pack_window(of.windows, window, start, spread(True))
-        store(of.windows[5], w.xx, start, size)
-        store(of.windows[6], w.xy, start, size)
-        store(of.windows[7], w.yy, start, size)
+        store(of.windows[XX], w.xx, start, size)
+        store(of.windows[XY], w.xy, start, size)
+        store(of.windows[YY], w.yy, start, size)
         store(of.bins[0], low, start, size)
         store(of.bins[1], high, start, size)
 
@@ -167,13 +178,13 @@ def _aim(of: SearchContext, station: int, following: Array, size: int) -> None:
 def _best_hits(of: SearchContext, station: int, size: int, best: Array) -> None:
     index, starts, gate = of.free, of.free.starts[station], time_gate(of.free)
     for own in range(size):
-        window, w = window_at(of.windows, own), Weights(of.windows[5, own], of.windows[6, own], of.windows[7, own])
+        window, w = window_at(of.windows, own), Weights(of.windows[XX, own], of.windows[XY, own], of.windows[YY, own])
         start, stop = starts[np.uint32(of.bins[0, own])], starts[np.uint32(of.bins[1, own] + 1)]
         lowest = spread(np.int32(NO_HIT))
         while True:
             dx, dy, is_there = offsets(index, station, window, gate, start, stop)
             chi2 = abs(chi2_of(w, dx, dy)) + SHARED_CHI2 * load(index.reals[SHARED], start, stop)
-            key = truncated(minimum(chi2, GATE) * STEPS_PER_CHI2) << HIT_BITS | indices(start)
+            key = (truncated(minimum(chi2, GATE) * STEPS_PER_CHI2) << HIT_BITS) | indices(start)
             lowest = where(is_there & (key < lowest), key, lowest)
             start += width()
             if start >= stop:
@@ -197,7 +208,7 @@ def follow(
     for station in range(first, last + step, step):
         if size == 0:
             break
-        _aim(of, station, own.following, size)
+        _predict_windows(of, station, own.following, size)
         _best_hits(of, station, size, best)
         kept, is_alive = 0, index.planes[DEPTH, station] >= 0
         ahead = F(abs(last - station) + to_come)
@@ -206,7 +217,7 @@ def follow(
             is_there, key = indices(start) < size, load(best, start, size)
             chi2 = real(key >> HIT_BITS) * (ONE / STEPS_PER_CHI2)
             is_found = is_there & (chi2 < where(gaps > ZERO, GATE_AFTER_GAP, GATE)) & is_forward(track)
-            hit = where(is_found, key & (1 << HIT_BITS) - 1, 0)
+            hit = where(is_found, key & ((1 << HIT_BITS) - 1), 0)
             at, var_x, var_y, cov_xy = _hit(of, hit)
             t, dz = slopes(track.value.nx, track.value.ny), track.z - at.z
             track, _ = update(

@@ -48,6 +48,8 @@ MOST_BINS = 2048
 NEAREST_CM = F(1)
 """From the target, along the beam."""
 WIDEST_CM = F(1000)
+DEEPEST_CM = F(3)
+"""A station whose hits spread further along z has stray ones, which must not move its plane."""
 LARGEST_TYPICAL_CM2 = F(0.02)
 """A hit counts for no more than this in the event's typical variance."""
 SLOWNESS_NS = F(2)
@@ -83,6 +85,8 @@ ROW, FRONT, BACK, BIN = range(4)
 """The rows of `HitIndex.whole`."""
 FIRST, STOP, SHIFT = range(3)
 """The rows of `HitIndex.stations`: each one's hits, and how many bits coarser than MOST_BINS its bins are."""
+VAR_X, VAR_Y, COV_XY, VAR_TIME = range(4)
+"""The elements of `HitIndex.typical`."""
 MIDDLE, DEPTH = range(2)
 """The rows of `HitIndex.planes`: each station's z, and how far its sensors lie to either side."""
 
@@ -130,7 +134,7 @@ def bins_of(index: HitIndex, station: int, window: Window, half_y: Real) -> tupl
 @inline
 def time_gate(index: HitIndex) -> Real:
     """Four σ of the difference of two hits' times."""
-    return F(4 * 2**0.5) * sqrt(index.typical[3]) + SLOWNESS_NS
+    return F(4 * 2**0.5) * sqrt(index.typical[VAR_TIME]) + SLOWNESS_NS
 
 
 @inline
@@ -243,7 +247,7 @@ def sort_hits(
         pack(spare.whole[BIN], load(hits.station, start, stop) * MOST_BINS + _bin(at.y / at.z), kept, is_good)
         kept, alone = kept + count(is_good), alone + count(is_good & ((front < 0) | (back < 0)))
     for which in range(4):
-        index.typical[which] = total(sums[which]) / F(max(kept if which < 3 else timed, 1))
+        index.typical[which] = total(sums[which]) / F(max(kept if which < VAR_TIME else timed, 1))
     in_use = clusters if alone else fronts + backs
     index.used[fronts + backs : in_use] = 0
     searched = _without_overfull(spare, kept, most_in_cluster, index.used, in_use)
@@ -299,7 +303,7 @@ def _counting_sort(spare: HitIndex, size: int, index: HitIndex) -> None:
         index.starts[station, : bins + 2] = 0
     for start in range(0, size, width()):
         key = load(keys, start, size)
-        store(index.whole[BIN], (key & -MOST_BINS) * 2 + ((key & MOST_BINS - 1) >> shift) + 1, start, size)
+        store(index.whole[BIN], (key & -MOST_BINS) * 2 + ((key & (MOST_BINS - 1)) >> shift) + 1, start, size)
     for hit in range(size):
         starts[_cell(index.whole[BIN, hit])] += 1
     filled = 1
@@ -326,7 +330,18 @@ def _counting_sort(spare: HitIndex, size: int, index: HitIndex) -> None:
             store(index.whole[ROW], gather(spare.whole[ROW], hit), start, stop)
             store(index.whole[FRONT], gather(spare.whole[FRONT], hit), start, stop)
             store(index.whole[BACK], gather(spare.whole[BACK], hit), start, stop)
-            store(index.whole[BIN], gather(keys, hit) & MOST_BINS - 1, start, stop)
+            store(index.whole[BIN], gather(keys, hit) & (MOST_BINS - 1), start, stop)
+
+
+@inline
+def _median(z: Array, first: int, stop: int, low: Real, high: Real) -> Real:
+    """By bisection, to a two-thousandth of the range."""
+    for _ in range(10):
+        middle, below = HALF * (low + high), 0
+        for hit in range(first, stop):
+            below += z[hit] < middle
+        low, high = (middle, high) if 2 * below < stop - first else (low, middle)
+    return HALF * (low + high)
 
 
 @inline
@@ -339,8 +354,11 @@ def _measure_stations(index: HitIndex) -> None:
         for start in range(first, stop, width()):
             z, is_there = load(index.reals[Z], start, stop), indices(start) < stop
             low, below_high = where(is_there & (z < low), z, low), where(is_there & (-z < below_high), -z, below_high)
-        index.planes[MIDDLE, station] = middle = HALF * (least(low) - least(below_high))
-        index.planes[DEPTH, station] = middle - least(low)
+        nearest, farthest = least(low), -least(below_high)
+        middle = HALF * (nearest + farthest)
+        if farthest - nearest > DEEPEST_CM:
+            middle = _median(index.reals[Z], first, stop, nearest, farthest)
+        index.planes[MIDDLE, station], index.planes[DEPTH, station] = middle, max(middle - nearest, farthest - middle)
         if stop > first:
             for empty in range(before + 1 if before >= 0 else station, station):
                 share = F(station - empty) / F(station - before)

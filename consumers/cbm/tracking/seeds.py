@@ -17,6 +17,8 @@ from flesim.consumers.cbm.tracking.index import (
     SHARED,
     STOP,
     TIME,
+    VAR_X,
+    VAR_Y,
     HitColumns,
     HitIndex,
     Window,
@@ -69,6 +71,8 @@ WIDEST = F(0.9)
 """The largest nx or ny that a window reaches to."""
 BEAM_SPOT_CM = F(0.4)
 """How far a primary track may miss the target's centre."""
+HALF_X, HALF_Y = 5, 6
+"""The rows of a seed's window that follow those of Window: its half-widths."""
 OUTER, CENTRE, INNER = range(3)
 """The rows of a table of seeds."""
 
@@ -77,7 +81,7 @@ class Search(NamedTuple):
     """One pass over the free hits."""
 
     most_qp: Real
-    swerve: Real
+    off_target: Real
     """How far a track's direction may be from that of one which comes from the target. 0 for primaries."""
     least_hits: Real
     most_chi2: Real
@@ -173,8 +177,8 @@ def _add_windows(of: SearchContext, station: int, place: tuple[Real, ...], time:
     window = Window(x, y, tx, ty, time)
     low, high = bins_of(of.free, station, window, half_y)
     pack_window(of.windows, window, at, chosen)
-    pack(of.windows[5], half_x, at, chosen)
-    pack(of.windows[6], half_y, at, chosen)
+    pack(of.windows[HALF_X], half_x, at, chosen)
+    pack(of.windows[HALF_Y], half_y, at, chosen)
     pack(of.bins[0], low, at, chosen)
     pack(of.bins[1], high, at, chosen)
 
@@ -184,7 +188,7 @@ def _hits_in_windows(of: SearchContext, station: int, windows: int, shared: Real
     """Lists each window with each of its hits. Returns how many, or −1 if there is no room."""
     index, starts, gate, filled = of.free, of.free.starts[station], time_gate(of.free), 0
     for own in range(windows):
-        window, half_x, half_y = window_at(of.windows, own), of.windows[5, own], of.windows[6, own]
+        window, half_x, half_y = window_at(of.windows, own), of.windows[HALF_X, own], of.windows[HALF_Y, own]
         start, stop = starts[np.uint32(of.bins[0, own])], starts[np.uint32(of.bins[1, own] + 1)]
         if filled + stop - start > of.most_seeds:
             return -1
@@ -201,10 +205,10 @@ def _hits_in_windows(of: SearchContext, station: int, windows: int, shared: Real
 
 
 @inline
-def _aim(of: SearchContext, search: Search, qp: Real, ny: Real, z: Real) -> Real:
+def _tolerance(of: SearchContext, search: Search, qp: Real, ny: Real, z: Real) -> Real:
     """How far a track's direction at z may be from that of a helix through the target's centre."""
     bend = qp * z * of.strongest
-    return BEAM_SPOT_CM / z + search.swerve + SIGMAS * sqrt(_angle2(of, qp)) + abs(ny) * bend * bend * F(1 / 24)
+    return BEAM_SPOT_CM / z + search.off_target + SIGMAS * sqrt(_angle2(of, qp)) + abs(ny) * bend * bend * F(1 / 24)
 
 
 @inline
@@ -218,8 +222,14 @@ def _pairs(
         a = SpacePoint(
             load(index.reals[X], start, stop), load(index.reals[Y], start, stop), load(index.reals[Z], start, stop)
         )
-        aim, per_step = _aim(of, search, spread(search.most_qp), chord(_target(), a)[1], a.z), SIGMAS / (a.z - z)
-        slack = aim + sqrt(TWO * index.typical[0]) * per_step, aim + sqrt(TWO * index.typical[1]) * per_step
+        tolerance, per_step = (
+            _tolerance(of, search, spread(search.most_qp), chord(_target(), a)[1], a.z),
+            SIGMAS / (a.z - z),
+        )
+        slack = (
+            tolerance + sqrt(TWO * index.typical[VAR_X]) * per_step,
+            tolerance + sqrt(TWO * index.typical[VAR_Y]) * per_step,
+        )
         is_free = (load(index.reals[SHARED], start, stop) <= shared) & (indices(start) < stop)
         place = _window(of.field, _target(), a, z, ZERO, search.most_qp, slack)
         _add_windows(of, centre, place, load(index.reals[TIME], start, stop), size, is_free)
@@ -241,9 +251,13 @@ def _pointing(of: SearchContext, search: Search, singles: Array, outer: Array, c
         hit, next_hit = gather(singles, load(outer, start, size)), load(centre, start, size)
         a, b = point_of(index, hit), point_of(index, next_hit)
         qp, kink, per_kink = _qp_through(of.field, _target(), b, a)
-        aim = _aim(of, search, minimum(abs(qp) + search.swerve * per_kink, search.most_qp), b.y / b.z, a.z)
-        points = (indices(start) < size) & ((abs(kink) - aim) * (a.z - b.z) < SIGMAS * sqrt(TWO * index.typical[1]))
-        qp_range = F(0.08) * abs(qp) + per_kink * aim
+        tolerance = _tolerance(
+            of, search, minimum(abs(qp) + search.off_target * per_kink, search.most_qp), b.y / b.z, a.z
+        )
+        points = (indices(start) < size) & (
+            (abs(kink) - tolerance) * (a.z - b.z) < SIGMAS * sqrt(TWO * index.typical[VAR_Y])
+        )
+        qp_range = F(0.08) * abs(qp) + per_kink * tolerance
         low, high = maximum(qp - qp_range, -search.most_qp), minimum(qp + qp_range, search.most_qp)
         points &= low < high
         pack(outer, hit, kept, points)
@@ -254,15 +268,15 @@ def _pointing(of: SearchContext, search: Search, singles: Array, outer: Array, c
 
 
 @inline
-def _aim_pairs(of: SearchContext, inner: int, centre: Array, size: int) -> None:
+def _add_inner_windows(of: SearchContext, inner: int, centre: Array, size: int) -> None:
     """Sets their windows in the inner station."""
     index, z = of.free, of.free.planes[MIDDLE, inner]
     for start in range(0, size, width()):
         a, b, qp, qp_range = _load_pair(of.pairs, start, size)
         variance, by_hits = _angle2(of, abs(qp) + qp_range) * F(1.2**2), F(6) / ((a.z - b.z) * (a.z - b.z))
         slack = (
-            SIGMAS * sqrt(variance + by_hits * index.typical[0]),
-            SIGMAS * sqrt(variance + by_hits * index.typical[1]),
+            SIGMAS * sqrt(variance + by_hits * index.typical[VAR_X]),
+            SIGMAS * sqrt(variance + by_hits * index.typical[VAR_Y]),
         )
         time = gather(index.reals[TIME], load(centre, start, size))
         _add_windows(of, inner, _window(of.field, a, b, z, qp, qp_range, slack), time, start, spread(True))
@@ -278,14 +292,14 @@ def find_seeds(
     if pairs <= 0:
         return pairs
     pairs, pair_of = _pointing(of, search, singles, outer, centre, pairs), singles
-    _aim_pairs(of, stations[INNER], centre, pairs)
+    _add_inner_windows(of, stations[INNER], centre, pairs)
     triplets, kept = _hits_in_windows(of, stations[INNER], pairs, maximum(search.shared, ZERO), pair_of, inner), 0
     for start in range(0, triplets, width()):
         pair, last = load(pair_of, start, triplets), load(inner, start, triplets)
         hit, next_hit = gather(outer, pair), gather(centre, pair)
         a, b, c = point_of(index, hit), point_of(index, next_hit), point_of(index, last)
         qp, kink, _ = _qp_through(of.field, a, b, c)
-        variance = F(1.3**2) * _angle2(of, qp) + F(24) * index.typical[1] / ((a.z - c.z) * (a.z - c.z))
+        variance = F(1.3**2) * _angle2(of, qp) + F(24) * index.typical[VAR_Y] / ((a.z - c.z) * (a.z - c.z))
         fits = (indices(start) < triplets) & (kink * kink < SIGMAS * SIGMAS * variance)
         fits &= abs(qp) < F(1.2) * search.most_qp
         pack(seeds[OUTER], hit, kept, fits)

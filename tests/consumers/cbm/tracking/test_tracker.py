@@ -139,6 +139,7 @@ def test_any_numbers_give_sound_tracks_or_none(seed):
         odd = rng.integers(0, 256, column.nbytes, np.uint8).view(column.dtype) if seed % 2 else rng.permutation(column)
         changes[name] = np.where(chosen, odd, column)
     found = find(sample, **changes)
+    assert len(found.chi2) > 100 or any((changes[name] != sample.columns[name]).mean() > 0.5 for name in changes)
     assert all(np.isfinite(found.tracks[name].to_numpy()).all() for name in found.tracks.schema.names[:-1])
     assert all((np.diff(changes["station"][own]) > 0).all() for own in rows_of(found))
 
@@ -171,3 +172,18 @@ def test_noise_gives_few_tracks_however_near_the_target(target_z):
     noise = {axis: (rng.uniform(-0.4, 0.4, len(z := sample.columns["z"])) * z).astype("f4") for axis in "xy"}
     found = find(sample, target=Target(z=target_z), **noise)
     assert (found.ndf > 7).sum() < 0.05 * len(sample.tracked().chi2)
+
+
+def test_fakes_are_told_apart_with_neither_cluster_ids_nor_cov_xy():
+    sample = hit_sample(10)
+    nothing = dict.fromkeys(CLUSTERS, np.full_like(sample.columns["front"], -1))
+    efficiency, ghosts, _ = shares(sample, find(sample, cov_xy=0 * sample.columns["cov_xy"], **nothing))
+    assert efficiency > 0.98 and ghosts < 0.02
+
+
+def test_a_hit_with_a_wrong_z_leaves_its_event_s_other_tracks_alone():
+    sample = hit_sample(10)
+    z = sample.columns["z"].copy()
+    z[sample.events.offsets[:-1]] = 100
+    moved, whole = (set(map(tuple, rows_of(found))) for found in (find(sample, z=z), find(sample)))
+    assert len(whole - moved) < 0.01 * len(whole)
