@@ -7,15 +7,22 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from flesim.stream.data.columns import Array
 from flesim.stream.data.geometry import TrackerGeometry
+from flesim.stream.settings import Section
 
 STRIPS, PITCH_CM = 1024, 58e-4
 ACTIVE_WIDTH_CM = STRIPS * PITCH_CM
 STEREO_SLOPE = math.tan(math.radians(7.5))
 """Front strips are upright. A back strip moves this far in −x per unit of y, and goes on at the other edge."""
 SENSOR_THICKNESS_CM = 0.032
+LORENTZ_CM_PER_TESLA = (16e-4, 5e-4)
+"""The mean shift of the collected charge in +x, per tesla of By at the sensor's centre: on the front and on the back.
+
+So at By = −1 T a front cluster lies 16 µm to the −x side of where its particle crossed the sensor's middle plane.
+"""
 RIM_CM = 6.2 - ACTIVE_WIDTH_CM
 """What a sensor's two opposite edges take of its width or length."""
 LENGTHS_CM = {2.2: 3.0, 4.2: 7.0, 6.2: 16.0, 12.4: math.inf}
@@ -26,6 +33,19 @@ BENDING_MARGIN_CM = 5.0
 """A station is wider than its cone by this on each side, since the field spreads particles in x."""
 LAYERS_CM = (-0.5, -0.2, 0.2, 0.5)
 """From the station's plane. Ladders alternate between the first and the last two, and their sensors within those."""
+
+
+class FrontEnd(Section):
+    """The electronics that turn a strip's charge into a digi. Charges are in electrons."""
+
+    threshold_e: float = Field(default=4000.0, ge=500, le=50_000)
+    """The least charge that makes a digi."""
+    range_e: float = Field(default=75_000.0, ge=1000, le=1e6)
+    """What the ADC's 32 counts span, from the threshold up. The last count also takes all that is beyond."""
+    noise_e: float = Field(default=1000.0, ge=0, le=10_000)
+    """The σ of a channel's charge."""
+    time_ns: float = Field(default=5.0, ge=0, le=10)
+    """The σ of a digi's time, before it is rounded to the nearest tick."""
 
 
 class Sensors(NamedTuple):
