@@ -22,7 +22,10 @@ def simulate(
         int | None, typer.Option("--events", metavar="N", min=1, help="Collisions. With --input, all by default.")
     ] = None,
     level: Annotated[
-        str, typer.Option("--level", metavar="tracks|hits", help="Fitted tracks, or the silicon tracker's hits.")
+        str,
+        typer.Option(
+            "--level", metavar="tracks|hits|digis", help="Fitted tracks, or the silicon tracker's hits or raw digis."
+        ),
     ] = "tracks",
     seed: options.Seed = None,
     input_file: Annotated[
@@ -34,7 +37,7 @@ def simulate(
     threads: options.Threads = 1,
     overrides: options.Set = None,
 ) -> None:
-    """Simulate CBM collisions and write their tracks, or their hits, to a table.
+    """Simulate CBM collisions and write their tracks, hits or digis to a table.
 
     Beside TABLE go its .collisions, .particles and, for tracks, .decays tables, unless simulation.truth is false.
     """
@@ -47,7 +50,7 @@ def simulate(
     from flesim.views.progress import progress
 
     if level not in BESIDE:
-        raise BadInput(f"--level must be {' or '.join(BESIDE)}, not {level!r}")
+        raise BadInput(f"--level must be one of {', '.join(BESIDE)}, not {level!r}")
     named = {"seed": seed, "input": input_file, "field.tesla": field_tesla, "field.map": field_map}
     settings = load_settings(config, overrides, named)
     if not isinstance(settings, CbmSettings):

@@ -1,6 +1,7 @@
-"""Writes simulated tracks or hits to a table, and the truth to tables beside it, a batch at a time."""
+"""Writes simulated tracks, hits or digis to a table, and the truth to tables beside it, a batch at a time."""
 
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from flesim.producers.cbm.batch import REFERS_TO, Collided
+from flesim.producers.cbm.digis.simulation import DigiSimulation
 from flesim.producers.cbm.generated import Collisions, Generator
 from flesim.producers.cbm.hits.simulation import HitSimulation
 from flesim.producers.cbm.plan import PS_PER_NS, BeamPlan, tracks_per_collision
@@ -30,10 +32,17 @@ from flesim.stream.threads import in_order
 Made = TypeVar("Made")
 Tables = dict[str, dict[str, Any]]
 
-BESIDE = {"tracks": ("collisions", "particles", "decays"), "hits": ("collisions", "particles")}
+BESIDE = {
+    "tracks": ("collisions", "particles", "decays"),
+    "hits": ("collisions", "particles"),
+    "digis": ("collisions", "particles"),
+}
 """By level."""
 HIT_BATCH_TRACKS = 8_000
 """The collisions that would give this many tracks give some 150,000 hits."""
+BATCH_DIGIS = 400_000
+MUCH_NOISE = 20_000
+"""Digis of noise for each collision: more than a central collision's own."""
 BATCHES_UNWRITTEN = 6
 """How far a table's thread may lag. A row group takes five batches, so the tables are written side by side."""
 
@@ -67,7 +76,7 @@ def export(
     advance: Callable[[int], None] = lambda done: None,
     level: str = "tracks",
 ) -> int:
-    """Returns how many tracks or hits it wrote. The files are the same for any number of threads."""
+    """Returns how many tracks, hits or digis it wrote. The files are the same for any number of threads."""
     with ExitStack() as stack:
         writers = {
             name: stack.enter_context(TableWriter(path, target.notes | field_notes(field), tree=name))
@@ -78,8 +87,7 @@ def export(
         most_unwritten = 0 if threads == 1 else BATCHES_UNWRITTEN * len(writers)
         writing: deque[Future[None]] = deque()
         reader = None if generator is None else _OneReaderAtATime(generator)
-        batches = _track_batches if level == "tracks" else _hit_batches
-        for tables in batches(pool, 2 * threads, settings, field.build(target), seed, collisions, reader):
+        for tables in _BATCHES[level](pool, 2 * threads, settings, field.build(target), seed, collisions, reader):
             for name, writer in writers.items():
                 writing.append(scribes[name].submit(writer.write, pa.table(target.absolute(tables[name]))))
             while len(writing) > most_unwritten:
@@ -113,9 +121,45 @@ def simulate_hit_tables(
     generator: Generator | None = None,
 ) -> dict[str, pa.Table]:
     """The `hits`, the `collisions` and, with the truth, the `particles`."""
+    return _in_memory("hits", settings, field, seed, collisions, target, generator)
+
+
+def simulate_digis(
+    settings: SimulationSettings,
+    field: FieldSettings,
+    seed: int,
+    collisions: int,
+    target: Target = ORIGIN,
+    generator: Generator | None = None,
+) -> pa.Table:
+    """The digis table that `export` writes, in memory."""
+    return simulate_digi_tables(settings, field, seed, collisions, target, generator)["digis"]
+
+
+def simulate_digi_tables(
+    settings: SimulationSettings,
+    field: FieldSettings,
+    seed: int,
+    collisions: int,
+    target: Target = ORIGIN,
+    generator: Generator | None = None,
+) -> dict[str, pa.Table]:
+    """The `digis`, the `collisions` and, with the truth, the `particles`."""
+    return _in_memory("digis", settings, field, seed, collisions, target, generator)
+
+
+def _in_memory(
+    level: str,
+    settings: SimulationSettings,
+    field: FieldSettings,
+    seed: int,
+    collisions: int,
+    target: Target,
+    generator: Generator | None,
+) -> dict[str, pa.Table]:
     collisions = collisions if generator is None else min(collisions, len(generator))
     with ThreadPoolExecutor(1) as pool:
-        batches = list(_hit_batches(pool, 1, settings, field.build(target), seed, collisions, generator))
+        batches = list(_BATCHES[level](pool, 1, settings, field.build(target), seed, collisions, generator))
     notes = target.notes | field_notes(field)
     return {
         name: noted(pa.table(target.absolute(joined(batch[name] for batch in batches))), notes) for name in batches[0]
@@ -170,6 +214,28 @@ def _hit_batches(
     simulation = _for_each_thread(lambda: HitSimulation(settings, field, seed, collisions, generator))
     spans = _spans(settings, collisions, HIT_BATCH_TRACKS)
     return in_order(pool, lambda span: simulation().tables(*span), spans, ahead)
+
+
+def _digi_batches(
+    pool: ThreadPoolExecutor,
+    ahead: int,
+    settings: SimulationSettings,
+    field: Field,
+    seed: int,
+    collisions: int,
+    generator: Generator | None,
+) -> Iterator[Tables]:
+    simulation = _for_each_thread(lambda: DigiSimulation(settings, field, seed, collisions, generator))
+    if (noise := simulation().noise_per_collision) > MUCH_NOISE:
+        fewer = (
+            "simulation.beam.pile_up=false" if settings.beam.pile_up else "simulation.detector.front_end.threshold_e"
+        )
+        remedy = "keeps only those near a collision" if settings.beam.pile_up else "sets their rate"
+        warnings.warn(f"there will be {noise:,.0f} digis of noise for each collision; {fewer} {remedy}", stacklevel=1)
+    return in_order(pool, lambda span: simulation().tables(*span), simulation().spans(BATCH_DIGIS), ahead)
+
+
+_BATCHES = {"tracks": _track_batches, "hits": _hit_batches, "digis": _digi_batches}
 
 
 def _event(collided: Collided, name: str) -> pa.Array:

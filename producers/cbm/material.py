@@ -28,6 +28,7 @@ DENSITY_C, DENSITY_A, DENSITY_K, DENSITY_X0, DENSITY_X1 = F(4.4351), F(0.14921),
 """Sternheimer's parameters."""
 BRAGG_POWER = F(0.8)
 """A slow particle's dE/dx falls as this power of its kinetic energy."""
+SILICON_G_PER_CM3 = 2.329
 
 
 def core_width(tail: float) -> Real:
@@ -68,17 +69,35 @@ def density_effect(beta_gamma: Real) -> Real:
 
 
 @inline
+def electron_range(kinetic: Real) -> Real:
+    """The practical range in silicon, in cm: the fit of Katz and Penfold, which is linear above 2.5 MeV."""
+    mev = maximum(kinetic * F(1e3), F(1e-3))
+    logarithm = log(mev)
+    slow = F(0.412) * exp(logarithm * (F(1.265) - F(0.0954) * logarithm))
+    return where(mev < F(2.5), slow, F(0.530) * mev - F(0.106)) * F(1 / SILICON_G_PER_CM3)
+
+
+@inline
+def transfer_scales(p: Real, mass: Real, charge: Real, lengths: Real) -> tuple[Real, Real]:
+    """ξ in that many radiation lengths of silicon, and the most energy that one collision can give an electron."""
+    beta_gamma, ratio = p / mass, ELECTRON_MASS / mass
+    gamma2 = ONE + beta_gamma * beta_gamma
+    beta2, transfer = beta_gamma * beta_gamma / gamma2, TWO * ELECTRON_MASS * beta_gamma * beta_gamma
+    most = transfer / (ONE + TWO * sqrt(gamma2) * ratio + ratio * ratio)
+    return LANDAU_WIDTH_GEV * lengths * charge * charge / beta2, most
+
+
+@inline
 def energy_loss(key: Key, p: Real, mass: Real, charge: Real, lengths: Real, fluctuates: bool) -> Real:
     """In that many radiation lengths of silicon. Its mean is Bethe's. It uses up the key's first three draws.
 
     The collisions softer than ξ add up to a Gaussian. The hardest has P(> T) = ξ/T, which is Landau's tail.
     """
     mass = maximum(mass, ELECTRON_MASS)  # A photon's lane must stay finite.
-    beta_gamma, ratio = p / mass, ELECTRON_MASS / mass
+    beta_gamma = p / mass
     gamma2 = ONE + beta_gamma * beta_gamma
     beta2, transfer = beta_gamma * beta_gamma / gamma2, TWO * ELECTRON_MASS * beta_gamma * beta_gamma
-    most = transfer / (ONE + TWO * sqrt(gamma2) * ratio + ratio * ratio)
-    xi = LANDAU_WIDTH_GEV * lengths * charge * charge / beta2
+    xi, most = transfer_scales(p, mass, charge, lengths)
     bracket = log(transfer / EXCITATION_GEV * (most / EXCITATION_GEV)) - TWO * beta2 - density_effect(beta_gamma)
     loss = xi * maximum(bracket, ONE)  # The formula fails only for particles so slow that they stop anyway.
     # A slow particle loses more as it slows down in the layer, which ends its range.

@@ -6,10 +6,12 @@ from pydantic import Field, field_validator, model_validator
 
 from flesim.producers.cbm.spectra import CENTRALITY_CLASSES, SPECTRA
 from flesim.stream.data.geometry import TrackerGeometry
+from flesim.stream.data.sensors import LORENTZ_CM_PER_TESLA, FrontEnd
 from flesim.stream.settings import Hertz, Seconds, Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Yield = Annotated[float, Field(ge=0, le=2000)]
+LorentzShift = Annotated[float, Field(ge=-100, le=100)]
 
 LONGEST_SLICE_S = 0.25
 
@@ -65,6 +67,37 @@ class TimeOfFlightSettings(Section):
     """Share of matches that are to another particle's hit."""
 
 
+class SiliconSettings(Section):
+    pair_energy_ev: float = Field(default=3.57, ge=1, le=20)
+    """The deposit that frees one electron and one hole."""
+    diffusion_um: float = Field(default=6.0, ge=0, le=30)
+    """The σ of a charge that drifts through the whole sensor. The default is Einstein's relation at 140 V and −5 °C."""
+    cross_talk: float = Field(default=0.054, ge=0, le=0.25)
+    """Share of a strip's charge that goes to each of its neighbours."""
+    lorentz_um_per_tesla: tuple[LorentzShift, LorentzShift] = (
+        round(1e4 * LORENTZ_CM_PER_TESLA[0], 6),
+        round(1e4 * LORENTZ_CM_PER_TESLA[1], 6),
+    )
+    """The charge's mean shift in +x per tesla of By, on the front and the back. Hit finding assumes the default."""
+    delta_electrons: bool = True
+    """A crossing's hardest collision sends an electron through the sensor. If false, its energy stays on the spot."""
+
+
+class FrontEndSettings(FrontEnd):
+    zero_noise_rate: Hertz = Field(default=2e6, ge=0, le=20e6)
+    """A channel's noise digis come at this rate times exp(−threshold² / 2σ²). With 0 there are none."""
+    shaping_ns: float = Field(default=80.0, ge=1, le=500)
+    """Signals on one channel add up if they are closer than this."""
+    dead_time_ns: float = Field(default=800.0, ge=0, le=5000)
+    """After every signal over the threshold, recorded or not. It is never shorter than `shaping_ns`."""
+
+    @model_validator(mode="after")
+    def _above_the_noise(self) -> Self:
+        if self.zero_noise_rate and self.threshold_e < 2 * self.noise_e:
+            raise ValueError("threshold_e must be at least twice noise_e, or the noise keeps the channels dead")
+        return self
+
+
 class DetectorSettings(TrackerGeometry):
     dead_stations: tuple[int, ...] = ()
     """Stations, counted from 1, that give no hits. Their material stays."""
@@ -75,11 +108,15 @@ class DetectorSettings(TrackerGeometry):
     hit_time_ns: float = Field(default=5.0, ge=0, le=10)
     """Time resolution of one hit of a parametrised track, or of each of a simulated hit's two clusters."""
     hit_efficiency: Fraction = 0.98
-    """Chance that a live station records a particle that crosses it."""
+    """Chance that a live station records a particle that crosses it. Digis have only the front end's own losses."""
     scattering_tail: float = Field(default=0.03, ge=0, le=0.2)
     """Share of the scattering angles that follow Rutherford's tail and not the Gaussian core."""
     energy_loss_fluctuations: bool = True
-    """When hits are simulated. If false, a particle loses exactly Bethe's mean in each station."""
+    """When hits or digis are simulated. If false, a particle loses exactly Bethe's mean in each station."""
+    silicon: SiliconSettings = SiliconSettings()
+    """How a sensor's charge reaches its strips, when digis are simulated."""
+    front_end: FrontEndSettings = FrontEndSettings()
+    """The electronics that turn it into digis. Charges are in electrons."""
     tracking: TrackingSettings = TrackingSettings()
     """Track finding."""
     tof: TimeOfFlightSettings = TimeOfFlightSettings()

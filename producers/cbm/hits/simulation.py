@@ -4,6 +4,8 @@ A collision's particles and crossings depend on the seed and its number alone. I
 close in time, which are therefore simulated with it.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from flesim.producers.cbm.batch import stable_order
@@ -47,11 +49,16 @@ def longest_run(bits: Array) -> Array:
     return run
 
 
-class HitSimulation(Collider):
-    """Of a beam that has that many collisions."""
+class SensorSimulation(Collider):
+    """Flies the particles through the sensors, and knows their truth. A subclass adds the sensors' response."""
 
     def __init__(
-        self, settings: SimulationSettings, field: Field, seed: int, collisions: int, generator: Generator | None = None
+        self,
+        settings: SimulationSettings,
+        field: Field,
+        seed: int,
+        collisions: int | None,
+        generator: Generator | None = None,
     ) -> None:
         super().__init__(_without_fake_tracks(settings), field, seed, generator)
         self._plan = BeamPlan(settings, seed, collisions)
@@ -86,6 +93,62 @@ class HitSimulation(Collider):
         order = stable_order(self._particles.collision[row].astype(np.int64) * generated.particles + row)
         return generated, Crossings(*(column.take(order) for column in self._crossings))
 
+    def _collision_columns(self, generated: Generated, wanted: slice) -> Columns:
+        collisions = taken(generated.collisions, wanted)
+        return {"event": collisions.pop("number"), **collisions, "time": collisions["time"] / PS_PER_NS}
+
+    def _listed(self, particles: Columns, wanted: slice) -> Columns:
+        """Those of the wanted collisions, in order of collision."""
+        return taken(particles, _in_order_within(self._particles.collision[: len(particles["event"])], wanted))
+
+    def _particle_columns(self, generated: Generated, crossings: Crossings, with_hits: Array) -> Columns:
+        """By row. `with_hits` are the crossings that became hits."""
+        particles, rows, numbers = self._particles, slice(generated.particles), generated.collisions["number"]
+        collision, mother, origin = particles.collision[rows], particles.mother[rows], particles.origin[rows]
+        ids, pdg = places_in_groups(collision, len(numbers))[1], self._catalogue.table.pdg[particles.kind[rows]]
+        stations = np.zeros(generated.particles, np.int32)
+        np.bitwise_or.at(
+            stations, crossings.particle[with_hits], 1 << self._sensors.station[crossings.sensor[with_hits]]
+        )
+        return {
+            "event": numbers[collision],
+            "particle": ids,
+            "pdg": pdg,
+            "mother": look_up(ids, mother),
+            "mother_pdg": look_up(pdg, mother, 0),
+            "primary": origin == int(Origin.PRIMARY),
+            "origin": origin.astype(np.int8),
+            "consecutive_hits": longest_run(stations),
+            **{name: getattr(particles.born, name)[rows] for name in ("x", "y", "z", "px", "py", "pz")},
+        }
+
+    def _crossing_truth(
+        self, particles: Columns, crossings: Crossings, crossing: Array, names: Sequence[str] = ()
+    ) -> Columns:
+        """For those rows of the crossings: the named columns, or else all."""
+        sensors, row, half = self._sensors, crossings.particle, np.float32(SENSOR_THICKNESS_CM / 2)
+        charge = self._catalogue.table.charge[self._particles.kind[row]]
+        by_crossing = {
+            "mc_particle": (particles["particle"][row], -1),
+            "mc_p": (charge / crossings.qp, np.nan),
+            "mc_pdg": (particles["pdg"][row], 0),
+            "mc_mother": (particles["mother"][row], -1),
+            "mc_mother_pdg": (particles["mother_pdg"][row], 0),
+            "mc_primary": (particles["primary"][row], False),
+            "mc_x": (sensors.x[crossings.sensor] + (crossings.entry_x + half * crossings.tx), np.nan),
+            "mc_y": (sensors.y[crossings.sensor] + (crossings.entry_y + half * crossings.ty), np.nan),
+            "mc_tx": (crossings.tx, np.nan),
+            "mc_ty": (crossings.ty, np.nan),
+            "mc_qp": (crossings.qp, np.nan),
+        }
+        named = {name: by_crossing[name] for name in names or by_crossing}
+        # The −1 of a fake or of noise takes the value that is put last.
+        return {name: np.append(known, known.dtype.type(none))[crossing] for name, (known, none) in named.items()}
+
+
+class HitSimulation(SensorSimulation):
+    """Of a beam that has that many collisions."""
+
     def tables(self, first: int, stop: int) -> dict[str, Columns]:
         """The `hits`, `collisions` and, with the truth, `particles` of those collisions, counted from the target."""
         arrivals, around = self._plan.arrivals, range(first, stop)
@@ -113,57 +176,15 @@ class HitSimulation(Collider):
             "front": cluster_ids(found.front_crossings, 0)[found.front[rows]],
             "back": cluster_ids(found.back_crossings, 1)[found.back[rows]],
         }
-        collisions = taken(generated.collisions, wanted)
-        collisions = {"event": collisions.pop("number"), **collisions, "time": own / PS_PER_NS}
+        collisions = self._collision_columns(generated, wanted)
         collisions["hits"] = np.bincount(hits["event"] - first, minlength=len(own)).astype(np.int32)
         if not self._settings.truth:
             return {"hits": hits, "collisions": collisions}
 
         crossing = found.crossing[rows]
         particles = self._particle_columns(generated, crossings, crossing[crossing >= 0])
-        hits |= self._hit_truth(particles, crossings, crossing) | {"mc_event": hits["event"]}
-        listed = _in_order_within(self._particles.collision[: generated.particles], wanted)
-        return {"hits": hits, "collisions": collisions, "particles": taken(particles, listed)}
-
-    def _particle_columns(self, generated: Generated, crossings: Crossings, with_hits: Array) -> Columns:
-        """By row. `with_hits` are the crossings that became hits."""
-        particles, rows, numbers = self._particles, slice(generated.particles), generated.collisions["number"]
-        collision, mother, origin = particles.collision[rows], particles.mother[rows], particles.origin[rows]
-        ids, pdg = places_in_groups(collision, len(numbers))[1], self._catalogue.table.pdg[particles.kind[rows]]
-        stations = np.zeros(generated.particles, np.int32)
-        np.bitwise_or.at(
-            stations, crossings.particle[with_hits], 1 << self._sensors.station[crossings.sensor[with_hits]]
-        )
-        return {
-            "event": numbers[collision],
-            "particle": ids,
-            "pdg": pdg,
-            "mother": look_up(ids, mother),
-            "mother_pdg": look_up(pdg, mother, 0),
-            "primary": origin == int(Origin.PRIMARY),
-            "origin": origin.astype(np.int8),
-            "consecutive_hits": longest_run(stations),
-            **{name: getattr(particles.born, name)[rows] for name in ("x", "y", "z", "px", "py", "pz")},
-        }
-
-    def _hit_truth(self, particles: Columns, crossings: Crossings, crossing: Array) -> Columns:
-        sensors, row, half = self._sensors, crossings.particle, np.float32(SENSOR_THICKNESS_CM / 2)
-        charge = self._catalogue.table.charge[self._particles.kind[row]]
-        by_crossing = {
-            "mc_particle": (particles["particle"][row], -1),
-            "mc_p": (charge / crossings.qp, np.nan),
-            "mc_pdg": (particles["pdg"][row], 0),
-            "mc_mother": (particles["mother"][row], -1),
-            "mc_mother_pdg": (particles["mother_pdg"][row], 0),
-            "mc_primary": (particles["primary"][row], False),
-            "mc_x": (sensors.x[crossings.sensor] + (crossings.entry_x + half * crossings.tx), np.nan),
-            "mc_y": (sensors.y[crossings.sensor] + (crossings.entry_y + half * crossings.ty), np.nan),
-            "mc_tx": (crossings.tx, np.nan),
-            "mc_ty": (crossings.ty, np.nan),
-            "mc_qp": (crossings.qp, np.nan),
-        }
-        # A fake's −1 takes the value that is put last.
-        return {name: np.append(known, known.dtype.type(fake))[crossing] for name, (known, fake) in by_crossing.items()}
+        hits |= self._crossing_truth(particles, crossings, crossing) | {"mc_event": hits["event"]}
+        return {"hits": hits, "collisions": collisions, "particles": self._listed(particles, wanted)}
 
 
 def _in_order_within(collision: Array, wanted: slice) -> Array:

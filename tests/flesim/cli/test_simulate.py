@@ -89,7 +89,7 @@ def test_a_generators_file_goes_through_the_detector(tmp_path):
     ("arguments", "message"),
     [
         ([], "--events"),
-        (["--events", 1, "--level", "strips"], "tracks or hits"),
+        (["--events", 1, "--level", "strips"], "tracks, hits, digis"),
         (["--events", 1, "--field-tesla", 0], "no momentum"),
         (["gluex", "--events", 1], "pid simulate"),
     ],
