@@ -3,6 +3,7 @@
 TimeSlice ─ EventBuilder ─▶ TrackEvents ─ Finder ─▶ Found ─ Scoring ─▶ Found, with scores
 
 Hits pass two stages in front of these: TimeSlice ─ HitEventBuilder ─▶ HitEvents ─ Tracker ─▶ TrackEvents
+Digis pass one more in front of those: TimeSlice ─ HitFinder ─▶ TimeSlice, of hits
 """
 
 from collections.abc import Iterable, Iterator, Sequence

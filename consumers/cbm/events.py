@@ -80,9 +80,9 @@ def build_events(time_ps: NDArray[np.int64], settings: FinderSettings | TrackerS
 
 def events_of(time_slice: TimeSlice, settings: FinderSettings) -> Events:
     """The events that belong to a slice, ready built or seeded in its core."""
-    tracks = _checked(time_slice, "tracks", TRACKS)
+    tracks = checked_batch(time_slice, "tracks", TRACKS)
     if "events" in time_slice.data:
-        return _ready_built(columns_of(_checked(time_slice, "events", EVENTS)), len(tracks))
+        return _ready_built(columns_of(checked_batch(time_slice, "events", EVENTS)), len(tracks))
     return _seeded_in_core(time_slice, tracks, settings)
 
 
@@ -117,13 +117,13 @@ class HitEventBuilder:
         build_events(np.zeros(0, np.int64), self.settings)
 
     def run(self, time_slice: TimeSlice, times: StageTimes) -> HitEvents:
-        hits = _checked(time_slice, "hits", HITS)
+        hits = checked_batch(time_slice, "hits", HITS)
         events = _seeded_in_core(time_slice, hits, self.settings)
         times.lap("hit_events")
         return HitEvents(hits, events)
 
 
-def _checked(time_slice: TimeSlice, name: str, schema: pa.Schema) -> pa.RecordBatch:
+def checked_batch(time_slice: TimeSlice, name: str, schema: pa.Schema) -> pa.RecordBatch:
     batch = time_slice.data.get(name)
     if batch is None or not batch.schema.equals(schema):
         raise BadInput(f"slice {time_slice.number} has no `{name}` with the columns {', '.join(schema.names)}")

@@ -1,11 +1,12 @@
-"""The settings of the tracker and of the finder, and the finder's two sets of cuts."""
+"""The settings of the hit finder, the tracker and the finder, and the finder's two sets of cuts."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from flesim.stream.data.geometry import CBM_TRACKER
+from flesim.stream.data.geometry import CBM_TRACKER, TrackerGeometry
 from flesim.stream.data.particles import MASS, PION
+from flesim.stream.data.sensors import FrontEnd
 from flesim.stream.settings import Seconds, Section
 
 
@@ -68,3 +69,23 @@ class TrackerSettings(Section):
     """A sensor is overfull where one cluster makes more hits. Those are left out, and the event is flagged."""
     max_seeds: int = Field(default=500_000, ge=1000, le=10_000_000)
     """A search with more pairs or triplets of hits is cut short, and its event is flagged."""
+
+
+class HitFinderSettings(FrontEnd):
+    """The finding of clusters and hits in digis: the front end that made them, and the layout of the sensors."""
+
+    stations_cm: tuple[float, ...] = CBM_TRACKER.stations_cm
+    """z of each station, from the target. With the next, it gives each `module` its place."""
+    polar_angle_deg: tuple[float, float] = CBM_TRACKER.polar_angle_deg
+    """Each station covers these angles from the target."""
+    max_clusters: int = Field(default=100, ge=1, le=1000)
+    """A sensor with more on one side at about the same time makes no hits then, and its digis are counted."""
+
+    @property
+    def geometry(self) -> TrackerGeometry:
+        return TrackerGeometry(stations_cm=self.stations_cm, polar_angle_deg=self.polar_angle_deg)
+
+    @model_validator(mode="after")
+    def _has_a_layout(self) -> Self:
+        _ = self.geometry
+        return self

@@ -1,0 +1,1 @@
+"""From digis to clusters, and from clusters to hits."""
