@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from flesim.api import (
         find_candidates,
+        find_hits,
         find_lambdas,
         find_tracks,
         read_hits,
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "find_candidates",
+    "find_hits",
     "find_lambdas",
     "find_tracks",
     "read_hits",

@@ -12,28 +12,32 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 
 from flesim.config import validated
-from flesim.stream.data.geometry import Target
+from flesim.stream.data.geometry import ORIGIN, Target
 from flesim.stream.errors import BadInput
 from flesim.stream.io import hits as hits_table
 from flesim.stream.io import tables as files
 from flesim.stream.io import tracks as tracks_table
+from flesim.stream.io.digis import DIGIS_TABLE, DigisFile, kind_of, open_any
 from flesim.stream.io.fields import FieldOptions, FieldSettings, field_for
 from flesim.stream.io.formats import file_and_tree, noted, notes_of, plain_name, require_once
 from flesim.stream.io.kinds import TableKind
 from flesim.stream.io.ordering import keyed
 from flesim.stream.io.pieces import TracksPiece, pieces
+from flesim.stream.settings import Section
 from flesim.stream.threads import threads_for
 
 if TYPE_CHECKING:
     from flesim.consumers.cbm.checks.tracks import Placement, TableStart
-    from flesim.consumers.cbm.settings import TrackerSettings
+    from flesim.consumers.cbm.settings import HitFinderSettings, TrackerSettings
     from flesim.consumers.cbm.truth.track_figures import TrackingFigures
+    from flesim.digis import DigiCounts, TableHitFinder
     from flesim.search import SearchSettings, TableSearch
     from flesim.stream.io.hit_pieces import HitsPiece
     from flesim.track import TableTracker
 
 PathLike = str | os.PathLike[str]
 Checked = TypeVar("Checked")
+Settings = TypeVar("Settings", bound=Section)
 _FIELD_ARGUMENTS = FieldOptions("field_tesla=B", "field_map=FILE", "field_scale=1")
 _checked: dict[object, Any] = {}
 """For the tables that passed the check and still exist. One is often searched again, for another decay."""
@@ -62,6 +66,34 @@ def write_table(table: Any, path: PathLike, tree: str = "tracks") -> None:
     files.write_table(_path(path, "path"), table, notes_of(table.schema), tree)
 
 
+def find_hits(
+    digis: Any,
+    field_tesla: float | None = None,
+    *,
+    field_map: PathLike | None = None,
+    field_scale: float | None = None,
+    target: Sequence[float] | None = None,
+    threads: int = 1,
+    check_input: bool = True,
+    **hit_finder: Any,
+) -> pa.Table:
+    """The hits in a digis table, as a hits table in order of time. Given the digis' truth, they have theirs.
+
+    Args:
+        digis: any table with the columns of a digis table, in any order of rows, or its path.
+        target: its x, y and z in cm, from which the sensors are placed. By default the table's, or else the origin.
+        hit_finder: the settings of that name, such as `threshold_e`, `time_ns` and `stations_cm`.
+
+    The other arguments are those of `find_lambdas`. The field gives the Lorentz shift.
+    """
+    digis = DigisFile(Path(digis)).whole() if isinstance(digis, str | os.PathLike) else _table(digis, "digis")
+    given = _Given(digis, DIGIS_TABLE, _field(field_tesla, field_map, field_scale), target, check_input)
+    hits, counts = given.found_hits(hit_finder, _threads(threads))
+    for note in counts.warnings():
+        warnings.warn(note, stacklevel=2)
+    return hits
+
+
 def find_tracks(
     hits: Any,
     field_tesla: float | None = None,
@@ -75,22 +107,26 @@ def find_tracks(
 ) -> pa.Table:
     """The tracks in a hits table, as a tracks table. Each has `hits`: its rows of the input, in order of z.
 
+    It takes a digis table too. Then `hits` are rows of the table that `find_hits` gives.
+
     Args:
         hits: any table with the columns of a hits table, in any order of rows, or its path.
-        tracker: the settings of that name, such as `mass`, `thickness` and `remove_outliers`.
+        tracker: the settings of that name, such as `mass`, `thickness` and `remove_outliers`. For digis, also those
+            that `find_hits` takes.
 
     The other arguments are those of `find_lambdas`.
     """
     from flesim.track import TrackingCounts
 
-    hits = read_hits(hits) if isinstance(hits, str | os.PathLike) else _table(hits, "hits")
+    hits = _read(Path(hits), may_be_tracks=False) if isinstance(hits, str | os.PathLike) else _table(hits, "hits")
     threads, counts = _threads(threads), TrackingCounts()
-    given = _Given(hits, hits_table.HITS_TABLE, _field(field_tesla, field_map, field_scale), target, check_input)
-    finder = given.tracker(_tracker_settings(tracker))
+    kind = DIGIS_TABLE if kind_of(hits.column_names) is DIGIS_TABLE else hits_table.HITS_TABLE
+    given = _Given(hits, kind, _field(field_tesla, field_map, field_scale), target, check_input)
+    given, finder, digis = given.for_tracking(tracker, threads)
     tables = list(finder.tables(given.hit_pieces(threads), threads, counts)) or [finder.empty(given.rows.table.schema)]
-    for note in counts.warnings():
+    for note in (*digis.warnings(), *counts.warnings()):
         warnings.warn(note, stacklevel=2)
-    return noted(_joined(tables), {**finder.notes(len(hits)), **counts.notes})
+    return noted(_joined(tables), {**finder.notes(len(hits)), **counts.notes, **digis.notes})
 
 
 def tracking_figures(hits: Any, tracks: Any, particles: Any = None) -> "TrackingFigures":
@@ -131,7 +167,7 @@ def find_lambdas(
     """The Λ → pπ⁻ candidates, by event. Those that the model rejects stay, with `accepted` false.
 
     Args:
-        tracks: any table with the columns of a tracks table or of a hits table, in any order of rows.
+        tracks: any table with the columns of a table of tracks, hits or digis, in any order of rows.
         cuts: `standard` or `relaxed`.
         model: `default`, `paper`, `bdt` or a model's path. With None, the cuts alone select.
         field_tesla: a uniform By. A table that does not record its field needs this or one of the next two.
@@ -141,7 +177,7 @@ def find_lambdas(
         device: `cpu` or `cuda`.
         target: its x, y and z in cm. By default it is found from the table's vertices or tracks.
         check_input: whether to refuse tracks that cannot be what they are taken for, such as in other units.
-        tracker: for a hits table, the settings that `find_tracks` takes.
+        tracker: for hits or digis, the settings that `find_tracks` takes.
     """
     return find_candidates(
         tracks,
@@ -177,20 +213,22 @@ def find_candidates(
     """As `find_lambdas`, for any channel: lambda, antilambda, kshort, xi, antixi, omega or antiomega."""
     from flesim.consumers.cbm.chain import SearchCounts
     from flesim.consumers.cbm.checks.tracks import check_tracks
+    from flesim.digis import DigiCounts
     from flesim.search import PIECE_TRACKS
     from flesim.track import TrackingCounts
 
     if isinstance(tracks, str | os.PathLike):
-        tracks = (read_hits if hits_table.holds_hits(Path(tracks)) else read_tracks)(tracks)
+        tracks = _read(Path(tracks))
     tracks, threads = _table(tracks, "tracks"), _threads(threads)
     model = "none" if model is None else str(model) if isinstance(model, str) else str(_path(model, "model"))
-    are_hits = tracks.schema.get_field_index("c44") < 0 and hits_table.are_hits(tracks.column_names)
+    kind = tracks_table.TRACKS_TABLE if tracks.schema.get_field_index("c44") >= 0 else kind_of(tracks.column_names)
+    are_hits = kind is not tracks_table.TRACKS_TABLE
     if tracker and not are_hits:
         raise BadInput(f"a tracks table takes no argument {next(iter(tracker))}")
-    kind = hits_table.HITS_TABLE if are_hits else tracks_table.TRACKS_TABLE
     settings = _settings(channel, cuts, model, device)
     given = _Given(tracks, kind, _field(field_tesla, field_map, field_scale), target, check_input)
-    field, rows, front = given.field, given.rows, given.tracker(_tracker_settings(tracker)) if are_hits else None
+    given, front, digis = given.for_tracking(tracker, threads) if are_hits else (given, None, DigiCounts())
+    field, rows = given.field, given.rows
 
     def check() -> "Placement":
         start = given.start() if front is None else front.tracks_start(given.start(), given.hit_pieces(1))
@@ -202,9 +240,10 @@ def find_candidates(
     parts = given.hit_pieces(threads) if are_hits else pieces(TracksPiece, [rows], size, given.source)
     tally, hits = SearchCounts(), TrackingCounts()
     found = _joined(list(search.tables(parts, threads, tally, hits)) or [search.empty(rows.table.schema)])
-    for note in (*hits.warnings(), *tally.warnings()):
+    for note in (*digis.warnings(), *hits.warnings(), *tally.warnings()):
         warnings.warn(note, stacklevel=2)
-    return noted(found, {**notes_of(found.schema), **hits.notes}) if hits.flagged else found
+    flagged = {**hits.notes, **digis.notes}
+    return noted(found, {**notes_of(found.schema), **flagged}) if flagged else found
 
 
 class _Given:
@@ -217,7 +256,7 @@ class _Given:
         self.field = field_for(named, self._notes, self.source, _FIELD_ARGUMENTS)
         self.target, self._check = _target(target), bool(check)
         self._stored = keyed(kind.conformed(table, self.source), self.source, what=kind.row)
-        self.rows = self._stored.in_order()
+        self.rows, self._kind, self._input_rows = self._stored.in_order(), kind, len(table)
         # A table that shares NumPy's memory may change in place
         first_rows = b"".join(batch.serialize() for batch in self._stored.table[:64].to_batches())
         self._asked = id(table), first_rows, self.field, _stamp(self.field.map), self.target, self._check
@@ -226,7 +265,7 @@ class _Given:
         from flesim.consumers.cbm.checks.tracks import TableStart
 
         unordered = None if self.rows is self._stored else lambda _: [self._stored]
-        return TableStart.noting(self.source, self.rows, len(self.rows), self._notes, unordered)
+        return TableStart.noting(self.source, self.rows, self._input_rows, self._notes, unordered)
 
     def remembered(self, question: object, check: Callable[[], Checked]) -> Checked:
         asked = self._asked, question
@@ -236,7 +275,38 @@ class _Given:
             weakref.finalize(self._table, _checked.pop, asked, None)
         return answer
 
-    def tracker(self, settings: "TrackerSettings") -> "TableTracker":
+    def found_hits(self, keywords: dict[str, Any], threads: int) -> tuple[pa.Table, "DigiCounts"]:
+        """Of digis."""
+        from flesim.consumers.cbm.checks.digis import check_digis
+        from flesim.consumers.cbm.settings import HitFinderSettings
+        from flesim.digis import DigiCounts
+        from flesim.track import given_target
+
+        settings, counts = _keywords(HitFinderSettings, keywords), DigiCounts()
+        if self._check:
+            check_digis(self.rows, self.source, settings)
+        target = given_target(self.target, self._notes) or ORIGIN
+        finder = _hit_finder(settings, self.field, target, _stamp(self.field.map))
+        tables = [chunk.table for chunk in finder.chunks([self.rows], self.source, threads, counts)]
+        hits = _joined(tables or [finder.empty(self.rows.table.schema)])
+        return noted(hits, {**finder.notes, **counts.notes}), counts
+
+    def for_tracking(self, keywords: dict[str, Any], threads: int) -> tuple["_Given", "TableTracker", "DigiCounts"]:
+        """The hits, which are these rows or are found in them, and a tracker for them."""
+        from flesim.consumers.cbm.settings import HitFinderSettings, TrackerSettings
+        from flesim.digis import DigiCounts
+        from flesim.track import hits_in
+
+        if self._kind is not DIGIS_TABLE:
+            return self, self._tracker(_keywords(TrackerSettings, keywords)), DigiCounts()
+        own = {key: value for key, value in keywords.items() if key in HitFinderSettings.model_fields}
+        settings = _keywords(TrackerSettings, {key: value for key, value in keywords.items() if key not in own})
+        table, counts = self.found_hits(own, threads)
+        hits = _Given(table, hits_table.HITS_TABLE, self.field, None, self._check)
+        hits.target, hits.source, hits._input_rows = self.target, hits_in(self.source), self._input_rows
+        return hits, hits._tracker(settings), counts
+
+    def _tracker(self, settings: "TrackerSettings") -> "TableTracker":
         from flesim.consumers.cbm.checks.hits import check_hits
         from flesim.track import given_target
 
@@ -249,6 +319,13 @@ class _Given:
         from flesim.track import PIECE_HITS
 
         return pieces_in_memory(self.rows, min(PIECE_HITS, len(self.rows) // threads + 1), self.source)
+
+
+def _read(path: Path, may_be_tracks: bool = True) -> pa.Table:
+    file = open_any(path, may_be_tracks=may_be_tracks)
+    if file.kind is DIGIS_TABLE:
+        return file.whole()
+    return read_hits(path) if file.kind is hits_table.HITS_TABLE else read_tracks(path)
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
@@ -314,13 +391,19 @@ def _settings(channel: str, cuts: str, model: str, device: str) -> "SearchSettin
         raise BadInput(str(error).replace("setting ", "argument ").replace("finder.cuts", "cuts")) from None
 
 
-def _tracker_settings(values: dict[str, Any]) -> "TrackerSettings":
-    from flesim.consumers.cbm.settings import TrackerSettings
-
+def _keywords(kind: type[Settings], values: dict[str, Any]) -> Settings:
     try:
-        return validated(TrackerSettings, values)
+        return validated(kind, values)
     except BadInput as error:
         raise BadInput(str(error).replace("setting ", "argument ")) from None
+
+
+@functools.lru_cache(maxsize=2)
+def _hit_finder(settings: "HitFinderSettings", field: FieldSettings, target: Target, stamp: object) -> "TableHitFinder":
+    """Kept between calls, like the tracker."""
+    from flesim.digis import TableHitFinder
+
+    return TableHitFinder(settings, field, target)
 
 
 @functools.lru_cache(maxsize=4)

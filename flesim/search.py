@@ -1,4 +1,4 @@
-"""The search of a tracks table or a hits table for one decay, behind `flesim find` and `find_lambdas`."""
+"""The search of a table of tracks, hits or digis for one decay, behind `flesim find` and `find_lambdas`."""
 
 import warnings
 from collections import Counter
@@ -17,6 +17,7 @@ from flesim.consumers.cbm.checks.tracks import TableStart, check_tracks
 from flesim.consumers.cbm.decays.finder import Found
 from flesim.consumers.cbm.settings import FinderSettings
 from flesim.consumers.cbm.truth.matching import MatchedTruth
+from flesim.digis import DigiCounts
 from flesim.experiments.cbm.models import make_chain
 from flesim.models import ModelName
 from flesim.stream.data.candidates import TRACK_ROWS
@@ -24,24 +25,23 @@ from flesim.stream.data.channels import CHANNELS
 from flesim.stream.data.columns import Columns
 from flesim.stream.data.geometry import Target
 from flesim.stream.data.truth import LABELS, TruthLevel
+from flesim.stream.io.digis import open_any
 from flesim.stream.io.fields import FieldSettings, field_for, field_notes
 from flesim.stream.io.files import refuse_existing
 from flesim.stream.io.formats import notes_of, with_notes
 from flesim.stream.io.hit_pieces import HitsPiece
-from flesim.stream.io.hits import HitsFile, holds_hits
 from flesim.stream.io.ordering import KeyedRows, OrderedTable
 from flesim.stream.io.pieces import Piece, TracksPiece, pieces, with_distinct_mothers
 from flesim.stream.io.tables import TableWriter
 from flesim.stream.io.tracks import TRUTH, TracksFile
 from flesim.stream.threads import map_in_threads
 from flesim.track import (
+    HitsOfFile,
     TableTracker,
     TrackedPiece,
     TrackerStage,
     TrackingCounts,
     TrackSettings,
-    checked_file,
-    pieces_of_file,
 )
 from flesim.views.progress import progress
 
@@ -160,26 +160,29 @@ _OPTIONAL = {"pv_x": "given vertices", "tof_m2": "time of flight"}
 def search_file(path: Path, out: Path, settings: SearchSettings, threads: int) -> str:
     """Returns a few lines on what was found."""
     pa.set_cpu_count(threads)
-    file = HitsFile(path, threads) if holds_hits(path) else TracksFile(path, threads)
+    file = open_any(path, threads)
     field = field_for(settings.field, file.notes, str(path))
     tally, hits, accepted, labels = SearchCounts(), TrackingCounts(), 0, Counter[str]()
     refuse_existing(out)
-    ordered, tracker = OrderedTable(file), None
+    source, tracker = None, None
     parts: Iterator[Piece]
-    if isinstance(file, HitsFile):
-        tracker, hits_start, first_parts = checked_file(ordered, field, settings)
+    if not isinstance(file, TracksFile):
+        source = HitsOfFile(file, field, settings, threads)
+        tracker, hits_start, first_parts = source.checked()
         start = tracker.tracks_start(hits_start, first_parts)
-        parts = pieces_of_file(ordered, ordered.chunks())
+        parts, rows, schema = source.pieces(), source.rows, source.schema
     else:
+        ordered = OrderedTable(file)
+        rows, schema = ordered.rows, pa.schema(file.types)
         chunks = ordered.chunks()
         start = TableStart.of_file(ordered, chunks)
         parts = pieces(TracksPiece, chain([start.head], chunks), PIECE_TRACKS, path)
     target, finder = check_tracks(start, field, settings.target, settings.finder, settings.check_input)
     search = TableSearch(settings.model_copy(update={"finder": finder}), field, target, tracker)
-    empty = search.empty(pa.schema(file.types))
+    empty, digis = search.empty(schema), DigiCounts() if source is None else source.digis
     with (
         TableWriter(out, notes_of(empty.schema), tree="candidates") as writer,
-        progress("Searching", ordered.rows, f"{file.kind.row}s") as advance,
+        progress("Searching", rows, f"{file.kind.row}s") as advance,
     ):
         writer.write(empty)
         shown = 0
@@ -189,16 +192,16 @@ def search_file(path: Path, out: Path, settings: SearchSettings, threads: int) -
             if "truth" in table.column_names:
                 counts = table["truth"].filter(table["accepted"]).value_counts().to_pylist()
                 labels.update({count["values"]: count["counts"] for count in counts})
-            done = hits.hits or tally.tracks
+            done = tally.tracks if source is None else source.rows_done(hits)
             advance(done - shown)
             shown = done
-        writer.add_notes(hits.notes)
-    for note in (*hits.warnings(), *tally.warnings()):
+        writer.add_notes({**hits.notes, **digis.notes})
+    for note in (*digis.warnings(), *hits.warnings(), *tally.warnings()):
         warnings.warn(note, stacklevel=1)
     by_truth = f" ({', '.join(f'{labels[label]:,} {label}' for label in LABELS)})" if labels else ""
     present = ", ".join(f"{'with' if name in file.types else 'no'} {what}" for name, what in _OPTIONAL.items())
-    if tracker is not None:
-        present = f"found in {ordered.rows:,} hits"
+    if source is not None:
+        present = f"found in {source.described(hits)}"
     return (
         f"Searched {tally.tracks:,} tracks in {tally.events:,} events ({present}), in {field}, "
         f"with the target at {target}.\n"

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from flesim.config import preset_path, presets
-from flesim.consumers.cbm.settings import TrackerSettings
+from flesim.consumers.cbm.settings import HitFinderSettings, TrackerSettings
 from flesim.experiments import BUILT_IN, settings_class
 from flesim.settings import RunSettings
 from flesim.settings.schema import alternatives, default_of, entry_type, fields_of
@@ -75,6 +75,10 @@ def reference() -> str:
     if "tracker" not in fields_of(settings_class("cbm")):
         about = "For `flesim track`, and `flesim find` on hits. In Python each is a keyword, without `tracker.`."
         lines += ("", "## Hits tables", *_tables("`tracker`", fields_of(TrackerSettings), "tracker.", about=about))
+    if "hit_finder" not in fields_of(settings_class("cbm")):
+        about = "For `flesim track` and `flesim find` on digis. In Python each is a keyword, without `hit_finder.`."
+        keys = fields_of(HitFinderSettings)
+        lines += ("", "## Digis tables", *_tables("`hit_finder`", keys, "hit_finder.", about=about))
     return "\n".join(lines) + "\n"
 
 

@@ -1,4 +1,4 @@
-"""The finding of tracks in a hits table, behind `flesim track` and `find_tracks`."""
+"""The finding of tracks in a table of hits or digis, behind `flesim track` and `find_tracks`."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -12,25 +12,28 @@ import numpy as np
 import pyarrow as pa
 
 from flesim.consumers.cbm.chain import run_stages
+from flesim.consumers.cbm.checks.digis import HEAD_DIGIS, check_digis
 from flesim.consumers.cbm.checks.hits import HEAD_HITS, check_hits
 from flesim.consumers.cbm.checks.tracks import SAMPLE_TRACKS, TableStart
 from flesim.consumers.cbm.events import HitEventBuilder
-from flesim.consumers.cbm.settings import TrackerSettings
+from flesim.consumers.cbm.settings import HitFinderSettings, TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
 from flesim.consumers.cbm.tracking.tracker import FoundTracks, Tracker
 from flesim.consumers.cbm.truth.track_figures import PARTICLE_COLUMNS, TrackingFigures, TrackingTally, TrueParticles
 from flesim.consumers.cbm.truth.track_labels import LABELS_FROM, TrackMatches, match_tracks, track_truth
+from flesim.digis import DigiCounts, TableHitFinder
 from flesim.stream.data.columns import Array, Columns
-from flesim.stream.data.geometry import NOTE, Target
+from flesim.stream.data.geometry import NOTE, ORIGIN, Target
 from flesim.stream.data.hits import HitEvents
 from flesim.stream.data.tracks import TrackEvents
 from flesim.stream.errors import BadInput
+from flesim.stream.io.digis import DIGIS_TABLE, open_any
 from flesim.stream.io.fields import FieldSettings, field_for, field_notes
 from flesim.stream.io.files import refuse_existing
 from flesim.stream.io.formats import FLAGGED, Notes, file_and_tree
 from flesim.stream.io.hit_pieces import HitsPiece
-from flesim.stream.io.hits import HitsFile
-from flesim.stream.io.ordering import KeyedRows, OrderedTable, keyed
+from flesim.stream.io.kinds import FileOfKind
+from flesim.stream.io.ordering import KeyedRows, OrderedTable, head_of, keyed
 from flesim.stream.io.pieces import pieces
 from flesim.stream.io.tables import TableWriter, open_table, read_table
 from flesim.stream.io.tracks import HITS_NOTE, TRACKS_TABLE
@@ -51,6 +54,7 @@ class TrackSettings(Section):
     check_input: bool = True
     field: FieldSettings = FieldSettings()
     target: Target | None = None
+    hit_finder: HitFinderSettings = HitFinderSettings()
     tracker: TrackerSettings = TrackerSettings()
 
 
@@ -220,12 +224,13 @@ def figures_of(piece: HitsPiece, tracks: pa.Table, particles: TrueParticles | No
     return figures
 
 
-def _particles_beside(file: HitsFile) -> tuple[Path, TrueParticles] | None:
-    """NAME.particles.EXT, for NAME.hits.EXT or NAME.EXT. The hits' own columns come first."""
+def _particles_beside(file: FileOfKind) -> tuple[Path, TrueParticles] | None:
+    """NAME.particles.EXT, for NAME.hits.EXT, NAME.digis.EXT or NAME.EXT. The hits' own columns come first."""
     if "mc_particle" not in file.types or {"mc_primary", "mc_mother_pdg", "mc_p"} <= file.types.keys():
         return None
     hits = file_and_tree(file.path)[0]
-    paths = (hits.with_name(f"{stem}.particles{hits.suffix}") for stem in (hits.stem, hits.stem.removesuffix(".hits")))
+    stems = hits.stem, hits.stem.removesuffix(f".{file.kind.row}s")
+    paths = (hits.with_name(f"{stem}.particles{hits.suffix}") for stem in stems)
     if (path := next((path for path in paths if path.is_file()), None)) is None:
         return None
     try:
@@ -236,44 +241,82 @@ def _particles_beside(file: HitsFile) -> tuple[Path, TrueParticles] | None:
         return None
 
 
-def checked_file(
-    ordered: OrderedTable, field: FieldSettings, settings: TrackSettings
-) -> tuple[TableTracker, TableStart, Iterator[HitsPiece]]:
-    """A tracker for a hits file, what the check read of it, and all its pieces."""
-    chunks = ordered.chunks()
-    start = TableStart.of_file(ordered, chunks, HEAD_HITS)
-    given = given_target(settings.target, ordered.file.notes)
-    target = check_hits(start, field, given, settings.tracker, settings.check_input)
-    return TableTracker(settings.tracker, field, target), start, pieces_of_file(ordered, chain([start.head], chunks))
+class HitsOfFile:
+    """A file's hits in order: its own rows, or those that are found in its digis."""
+
+    def __init__(self, file: FileOfKind, field: FieldSettings, settings: TrackSettings, threads: int) -> None:
+        self._file, self._field, self._settings, self._threads = file, field, settings, threads
+        self._ordered, self._target = OrderedTable(file), given_target(settings.target, file.notes)
+        self.rows, self.schema, self.digis = self._ordered.rows, pa.schema(file.types), DigiCounts()
+        self._hit_finder: TableHitFinder | None = None
+        if file.kind is DIGIS_TABLE:
+            self._target = self._target or ORIGIN
+            self._hit_finder = TableHitFinder(settings.hit_finder, field, self._target)
+            self.schema = self._hit_finder.empty(self.schema).schema
+
+    def checked(self) -> tuple[TableTracker, TableStart, Iterator[HitsPiece]]:
+        """A tracker for them, what the check read of them, and all their pieces."""
+        settings, chunks = self._settings, self._chunks()
+        if self._hit_finder is None:
+            start = TableStart.of_file(self._ordered, chunks, HEAD_HITS)
+        else:
+            start = TableStart(hits_in(self._file.path), head_of(chunks, self.schema, HEAD_HITS), self.rows)
+        target = check_hits(start, self._field, self._target, settings.tracker, settings.check_input)
+        return TableTracker(settings.tracker, self._field, target), start, self._pieces(chain([start.head], chunks))
+
+    def pieces(self) -> Iterator[HitsPiece]:
+        """From the start again."""
+        return self._pieces(self._chunks())
+
+    def rows_done(self, counts: TrackingCounts) -> int:
+        return counts.hits if self._hit_finder is None else self.digis.digis
+
+    def described(self, counts: TrackingCounts) -> str:
+        return f"{counts.hits:,} hits" + ("" if self._hit_finder is None else f" of {self.rows:,} digis")
+
+    def _chunks(self) -> Iterator[KeyedRows]:
+        chunks, path = self._ordered.chunks(), self._file.path
+        if self._hit_finder is None:
+            return chunks
+        head, self.digis = self._ordered.head(chunks, HEAD_DIGIS), DigiCounts()
+        if self._settings.check_input:
+            check_digis(head, path, self._settings.hit_finder)
+        return self._hit_finder.chunks(chain([head], chunks), path, self._threads, self.digis)
+
+    def _pieces(self, chunks: Iterable[KeyedRows]) -> Iterator[HitsPiece]:
+        return pieces(HitsPiece, chunks, PIECE_HITS, self._file.path)
 
 
-def pieces_of_file(ordered: OrderedTable, chunks: Iterable[KeyedRows]) -> Iterator[HitsPiece]:
-    return pieces(HitsPiece, chunks, PIECE_HITS, ordered.file.path)
+def hits_in(digis: object) -> str:
+    """What the checks call them."""
+    return f"the hits that the layout in hit_finder gives for {digis}"
 
 
 def track_file(path: Path, out: Path, settings: TrackSettings, threads: int) -> str:
     """Returns a few lines on what was found."""
     pa.set_cpu_count(threads)
-    file = HitsFile(path, threads)
+    file = open_any(path, threads, may_be_tracks=False)
     field = field_for(settings.field, file.notes, str(path))
     refuse_existing(out)
-    tracker, start, parts = checked_file(OrderedTable(file), field, settings)
+    hits = HitsOfFile(file, field, settings, threads)
+    tracker, start, parts = hits.checked()
     beside, particles = _particles_beside(file) or (None, None)
     rows, counts, tally = start.rows, TrackingCounts(), TrackingTally(particles)
-    with TableWriter(out, tracker.notes(rows)) as writer, progress("Tracking", rows, "hits") as advance:
-        writer.write(tracker.empty(pa.schema(file.types)))
+    with TableWriter(out, tracker.notes(rows)) as writer, progress("Tracking", rows, f"{file.kind.row}s") as advance:
+        writer.write(tracker.empty(hits.schema))
         shown = 0
         for table in tracker.tables(parts, threads, counts, tally):
             writer.write(table)
-            advance(counts.hits - shown)
-            shown = counts.hits
-        writer.add_notes(counts.notes)
+            advance(hits.rows_done(counts) - shown)
+            shown = hits.rows_done(counts)
+        writer.add_notes({**counts.notes, **hits.digis.notes})
     figures = tally.figures()
     lacking = [f"{beside} lacks particles that {path} has. So the figures do without it"] * tally.lacks_particles
-    for note in (*counts.warnings(), *lacking):
+    for note in (*hits.digis.warnings(), *counts.warnings(), *lacking):
         warnings.warn(note, stacklevel=1)
     lines = (
-        f"Searched {rows:,} hits in {counts.events:,} events, in {field}, with the target at {tracker.target}.",
+        f"Searched {hits.described(counts)} in {counts.events:,} events, in {field}, "
+        f"with the target at {tracker.target}.",
         f"Wrote {writer.rows:,} tracks to {out}.",
         str(figures),
     )

@@ -19,6 +19,7 @@ GROUPS: dict[str, dict[str, Callable[[Workload], Iterator[Figure]]]] = {
     "cpu": {
         "simulation": kernels.simulation,
         "wire": kernels.wire,
+        "hits": tracking.hit_finder,
         "tracker": tracking.tracker,
         "finders": kernels.finders,
         "models": kernels.models,

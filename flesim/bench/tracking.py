@@ -1,15 +1,26 @@
-"""The tracker's speed and CBM's figures, through `flesim.find_tracks` on one core, on freshly simulated hits."""
+"""The speed and CBM's figures of the hit finder and the tracker, on one core, on freshly simulated digis and hits."""
 
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+import pyarrow as pa
+
 import flesim
-from flesim.analysis.targets import Figure, at_most
+from flesim.analysis.targets import UNBOUNDED, Figure, at_least, at_most
 from flesim.bench.harness import Workload, seconds
-from flesim.consumers.cbm.truth.track_figures import TrackingFigures
-from flesim.producers.cbm.export import simulate_hit_tables
+from flesim.consumers.cbm.hits.finder import HitFinder
+from flesim.consumers.cbm.settings import HitFinderSettings
+from flesim.consumers.cbm.truth.track_figures import QUARTILES_IN_SIGMAS, TrackingFigures
+from flesim.digis import PIECE_DIGIS
+from flesim.producers.cbm.digis.simulation import DigiSimulation
+from flesim.producers.cbm.export import simulate_digi_tables, simulate_hit_tables
 from flesim.producers.cbm.spectra import SPECTRA
+from flesim.stream.data.columns import Array
+from flesim.stream.io.digis import DIGIS_TABLE, READ_OUT, DigisPiece
 from flesim.stream.io.hits import HITS_TABLE
+from flesim.stream.io.ordering import keyed
+from flesim.stream.io.pieces import pieces
 
 CENTRAL, MINBIAS = 100, 2_000
 """Collisions."""
@@ -55,3 +66,50 @@ def tracker(workload: Workload) -> Iterator[Figure]:
     yield _figure("minbias, without pile-up", apart)
     yield _figure("minbias, a stream at 10 MHz", piled_up)
     yield Figure("the stream's cost over that without pile-up", piled_up[0] / apart[0], at_most(1.5), unit="×")
+
+
+def _width(values: Array) -> float:
+    return float(np.ptp(np.quantile(values, [0.25, 0.75])) / QUARTILES_IN_SIGMAS)
+
+
+def _hit_figures(workload: Workload, preset: str, collisions: int, *overrides: str) -> dict[str, float]:
+    settings, collisions = workload.settings(preset, *overrides), workload.sized(collisions)
+    tables = simulate_digi_tables(settings.simulation, settings.field, workload.seed, collisions)
+    digis = tables["digis"].combine_chunks()
+    times_ps = np.rint(tables["collisions"]["time"].to_numpy() * 1000).astype(np.int64)
+    simulation = DigiSimulation(settings.simulation, settings.magnet(), workload.seed, collisions)
+    crossings = len(simulation.crossings(0, times_ps)[1].sensor)
+
+    bare, finder = digis.select(["time", *READ_OUT]), HitFinder(HitFinderSettings(), settings.magnet())
+    parts = pieces(DigisPiece, [keyed(DIGIS_TABLE.conformed(bare, "digis"), "digis")], PIECE_DIGIS, "digis")
+    slices = [(words, start_ps) for piece in parts for _, words, start_ps in piece.stretches()]
+    figures = {
+        "stage": seconds(lambda: [len(finder.find(*own).hits) for own in slices]) / collisions * 1e6,
+        "table": seconds(partial(flesim.find_hits, bare), 3) / collisions * 1e6,
+    }
+    hits = flesim.find_hits(digis)
+    real: pa.Table = hits.filter(hits["mc_particle"].to_numpy() >= 0)
+    found = len(real.group_by(["mc_event", "mc_particle", "module"]).aggregate([]))
+    figures |= {"hits": len(hits) / collisions, "fake": 1 - len(real) / len(hits), "found": found / crossings}
+    for axis in "xy":
+        residual = real[axis].to_numpy() - real[f"mc_{axis}"].to_numpy()
+        figures[axis] = 1e4 * _width(residual)
+        figures[f"pull_{axis}"] = _width(residual / np.sqrt(real[f"var_{axis}"].to_numpy()))
+    return figures
+
+
+def hit_finder(workload: Workload) -> Iterator[Figure]:
+    """A crossing is found if its particle leads both clusters of a hit. The stage's time includes the overlaps."""
+    for name, own, is_held in (
+        ("minbias at 10 MHz", _hit_figures(workload, "minbias", MINBIAS // 2), True),
+        ("central", _hit_figures(workload, "central", CENTRAL), False),
+    ):
+        limits = (at_least(96), at_most(10), at_most(110)) if is_held else (UNBOUNDED,) * 3
+        beside = f"find_hits takes {own['table']:.0f}"
+        yield Figure(f"{name}: the stage", own["stage"], unit="µs a collision", beside=beside)
+        yield Figure(f"{name}: hits", own["hits"], unit="a collision", beside=f"{own['fake']:.1%} fake")
+        yield Figure(f"{name}: crossings found", 100 * own["found"], limits[0], unit="%")
+        for axis, limit in zip("xy", limits[1:], strict=True):
+            yield Figure(
+                f"{name}: residual in {axis}", own[axis], limit, unit="µm", beside=f"pull {own[f'pull_{axis}']:.2f}"
+            )

@@ -88,7 +88,9 @@ def simulate(
 
 @app.command()
 def track(
-    hits: Annotated[Path, typer.Argument(metavar="HITS", help="A hits table in Parquet, CSV or ROOT.")],
+    hits: Annotated[
+        Path, typer.Argument(metavar="HITS|DIGIS", help="A hits table or a digis table in Parquet, CSV or ROOT.")
+    ],
     out: Annotated[
         Path, typer.Option(metavar="TRACKS", help="A new .parquet, .csv or .root file.", show_default=False)
     ],
@@ -97,11 +99,12 @@ def track(
     threads: options.Threads = 1,
     overrides: options.Set = None,
 ) -> None:
-    """Find and fit the tracks in a hits table of any size.
+    """Find and fit the tracks in a table of hits or of digis, of any size.
 
-    Writes a tracks table, with each track's rows of HITS. If the hits have truth, prints the efficiencies, ghosts,
-    clones and momentum resolution. A table that does not record its magnetic field needs --field-tesla or --field-map.
-    The target is found from the table. --set takes `check_input` and the keys of `tracker`, `field` and `target`.
+    Writes a tracks table, with each track's rows of the hits. Given truth, prints the efficiencies, ghosts, clones and
+    momentum resolution. A table that does not record its magnetic field needs --field-tesla or --field-map.
+    The target is found from the table. --set takes `check_input` and the keys of `hit_finder`, `tracker`, `field` and
+    `target`.
     """
     prepare_for_kernels()
     from flesim.config import assembled
@@ -114,7 +117,7 @@ def track(
 @app.command()
 def find(
     tracks: Annotated[
-        Path, typer.Argument(metavar="TRACKS", help="A tracks table or a hits table in Parquet, CSV or ROOT.")
+        Path, typer.Argument(metavar="TRACKS", help="A table of tracks, hits or digis in Parquet, CSV or ROOT.")
     ],
     out: Annotated[
         Path, typer.Option(metavar="CANDIDATES", help="A new .parquet, .csv or .root file.", show_default=False)
@@ -131,12 +134,12 @@ def find(
     device: options.Device = None,
     overrides: options.Set = None,
 ) -> None:
-    """Find Λ → pπ⁻, or another decay, in a table of tracks or of hits, of any size.
+    """Find Λ → pπ⁻, or another decay, in a table of tracks, hits or digis, of any size.
 
     Writes a row per candidate. Those that the model rejects stay, with `accepted` false; without --model, the default
     model scores them. A table that does not record its magnetic field needs --field-tesla or --field-map.
     The target is found from the table. --set takes `threshold`, `check_input` and the keys of `finder`, `tracker`,
-    `field` and `target`.
+    `hit_finder`, `field` and `target`.
     """
     prepare_for_kernels()
     from flesim.config import assembled

@@ -28,7 +28,11 @@ LONG_CHUNK_ROWS = 30_000
 LONGEST_GAP_PS = 50_000
 """The most that `tracker.event_gap` may be."""
 _FITTED = [*STATE, *COVARIANCE]
-_NO_TRUTH = {"mc_particle": -1, "mc_mother": -1, "mc_event": -1, "mc_primary": False, "mc_p": np.nan}
+NO_TRUTH: dict[str, float] = {
+    "mc_primary": False,
+    **dict.fromkeys(("mc_particle", "mc_mother", "mc_event"), -1),
+    **dict.fromkeys(("mc_p", "mc_x", "mc_y"), np.nan),
+}
 
 
 class HitsPiece(Piece):
@@ -55,7 +59,7 @@ class HitsPiece(Piece):
     def truth(self, names: Sequence[str] = HIT_TRUTH) -> Columns | None:
         """Those of these columns that the table has. An empty cell means none."""
         return {
-            name: filled(self.columns[name], _NO_TRUTH.get(name, 0)).to_numpy(zero_copy_only=False)
+            name: filled(self.columns[name], NO_TRUTH.get(name, 0)).to_numpy(zero_copy_only=False)
             for name in names
             if name in self.columns
         } or None

@@ -8,7 +8,6 @@ import pyarrow as pa
 from flesim.stream.data.hits import CLUSTERS, MEASURED
 from flesim.stream.io.formats import Types, plain_name
 from flesim.stream.io.kinds import KEY_TYPES, FileOfKind, TableKind, converted_with_time
-from flesim.stream.io.tables import open_table
 from flesim.stream.io.tracks import TRACKS_TABLE, TRUTH
 
 HIT_TRUTH = ("mc_particle", "mc_event", *TRUTH, "mc_primary", "mc_p")
@@ -46,10 +45,6 @@ def are_hits(names: Iterable[str]) -> bool:
         len(names.intersection(one.required)) / (len(one.required) - 3) for one in (HITS_TABLE, TRACKS_TABLE)
     )
     return hits > tracks
-
-
-def holds_hits(path: Path) -> bool:
-    return are_hits(open_table(path, ["tracks", "hits"]).names)
 
 
 def read_hits(path: Path) -> pa.Table:

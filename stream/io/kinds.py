@@ -1,4 +1,4 @@
-"""What tracks tables and hits tables share: rows that belong to events by a number or by their time, in ns."""
+"""What tables of tracks, hits and digis share: rows that belong to events by a number or by their time, in ns."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -32,15 +32,17 @@ class TableKind:
     optional: Callable[[Sequence[str]], Sequence[Sequence[str]]]
     """The groups of columns that count in a table with these names. Each comes whole or not at all."""
     converted: Callable[[pa.Table, Types, object], pa.Table]
+    has_events: bool = True
+    """Whether a column `event` counts."""
     _conforming: deque[tuple[pa.Schema, list[int]]] = field(default_factory=lambda: deque(maxlen=8))
     """Schemas whose known columns, at those places, need no change. Comparing is far cheaper than checking again."""
 
     def known_columns(self, names: Sequence[str], source: object) -> Types:
         """The columns of this kind of table among `names`."""
-        if "event" not in names and "time" not in names:
+        if self.has_events and "event" not in names and "time" not in names:
             require_once(names, ["event (or time)", *self.required], source)
         wanted = [*self.required]
-        for group in (("event",), ("time",), *self.optional(names)):
+        for group in (*([("event",), ("time",)] if self.has_events else []), *self.optional(names)):
             if any(name in names for name in group):
                 wanted += group
         require_once(names, wanted, source)

@@ -1,4 +1,4 @@
-"""Tracks or hits in order of their event number or else of their time, whatever order and size their table has."""
+"""Tracks, hits or digis in order of their event number or else of their time, whatever their table's order and size."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -121,6 +121,14 @@ def run_edges(keys: NDArray[np.number]) -> NDArray[np.int64]:
     return np.flatnonzero(edges)
 
 
+def head_of(chunks: Iterator[KeyedRows], schema: pa.Schema, rows: int) -> KeyedRows:
+    """Over so many rows from `chunks`, which then has the rest, or all that there are."""
+    head = [next(chunks, keyed(schema.empty_table(), ""))]
+    while sum(map(len, head)) <= rows and (chunk := next(chunks, None)) is not None:
+        head.append(chunk)
+    return concatenated(head)
+
+
 class OrderedTable:
     """Opening one reads the file's keys. A file that is in order is then streamed, and any other sorted on disk."""
 
@@ -152,11 +160,7 @@ class OrderedTable:
                 raise FlesimError(f"cannot sort {self.file.path} in {folder} (set TMPDIR): {error}") from None
 
     def head(self, chunks: Iterator[KeyedRows], rows: int) -> KeyedRows:
-        """Over so many rows from `chunks`, which then has the rest, or all that there are."""
-        head = [next(chunks, keyed(pa.schema(self.file.types).empty_table(), ""))]
-        while sum(map(len, head)) <= rows and (chunk := next(chunks, None)) is not None:
-            head.append(chunk)
-        return concatenated(head)
+        return head_of(chunks, pa.schema(self.file.types), rows)
 
     def as_stored(self, names: Sequence[str] | None) -> Iterator[KeyedRows]:
         first_row = 0

@@ -7,7 +7,7 @@ Three rules keep a cluster independent of digis far from it in time, and of the 
 - A side's clusters are put in order of time and then of their first strip.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,7 +80,7 @@ class ClusterTable(NamedTuple):
 
 
 @inline
-def _tick(word: int) -> np.int64:
+def _tick(word: int) -> Any:
     return np.int64(U(word) >> U(TICK_SHIFT))
 
 
@@ -90,7 +90,7 @@ def _side(word: int) -> np.uint64:
 
 
 @inline
-def _strip(word: int) -> np.int64:
+def _strip(word: int) -> Any:
     return np.int64(word) >> CHANNEL_SHIFT & STRIPS - 1
 
 
@@ -100,7 +100,7 @@ def sort_by_side(digis: Array, out: SortedDigis, fates: Array) -> bool:
     starts, unknown = out.starts, U(len(out.starts) - 3)
     for side in range(len(starts)):
         starts[side] = 0
-    before, in_order = np.int64(0), True
+    before, in_order = 0, True
     for word in digis:
         starts[min(_side(word), unknown) + U(2)] += 1
         in_order &= _tick(word) >= before
@@ -131,7 +131,7 @@ def _link(words: Array, rows: Array, side: int, window: int, links: Links, fates
             fates[rows[digi]], heads[digi] = REPEATED, False
             left_out += 1
             continue
-        before, after = U(min(strip - 1 & wrap, STRIPS)), U(strip + 1 & wrap)
+        before, after = min(U(strip - 1 & wrap), U(STRIPS)), U(strip + 1 & wrap)
         has_left, has_right = now - kept[before] <= window, now - kept[after] <= window
         right[U(_either(has_left, latest[before], spare))] = digi
         heads[U(_either(has_right, latest[after], spare))] = False

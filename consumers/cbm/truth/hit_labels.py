@@ -1,0 +1,43 @@
+"""Which particle each hit is, from its digis' truth: the one that left the most charge in both its clusters."""
+
+import numpy as np
+
+from flesim.consumers.cbm.hits.finder import DigiHits
+from flesim.stream.data.columns import Array, Columns, columns_of
+from flesim.stream.io.hit_pieces import NO_TRUTH
+from flesim.stream.kernels.compile import compiled
+
+THRESHOLD_COUNTS = 2
+"""About what a digi has below the ADC's count 0."""
+
+
+def hit_truth(found: DigiHits, truth: Columns, charge: Array) -> Columns:
+    """The columns of `truth`, which like `charge` is by digi. A fake has NO_TRUTH, or else 0."""
+    clusters, hits = columns_of(found.clusters), columns_of(found.hits, ("front", "back"))
+    particle, collision = truth["mc_particle"], truth.get("mc_event", truth["mc_particle"])
+    leaders = _leaders(clusters["first"], clusters["strips"], found.members, particle, collision, charge)
+    front, back = leaders[hits["front"]], leaders[hits["back"]]
+    is_real = (particle[front] >= 0) & (particle[front] == particle[back]) & (collision[front] == collision[back])
+    return {
+        name: np.where(is_real, values[front], values.dtype.type(NO_TRUTH.get(name, 0)))
+        for name, values in truth.items()
+    }
+
+
+@compiled
+def _leaders(first: Array, strips: Array, members: Array, particle: Array, collision: Array, charge: Array) -> Array:
+    """For each cluster, the first digi of the particle that has the most charge in it."""
+    leaders = np.empty(len(first), np.int64)
+    for cluster in range(len(first)):
+        rows, most = members[first[cluster] : first[cluster] + strips[cluster]], 0.0
+        for row in rows:
+            own = others = 0.0
+            for other in rows:
+                is_same = (particle[other] == particle[row]) & (collision[other] == collision[row])
+                own += is_same * (charge[other] + THRESHOLD_COUNTS)
+                others += ~is_same * (charge[other] + THRESHOLD_COUNTS)
+            if own > most:
+                leaders[cluster], most = row, own
+            if own >= others:
+                break
+    return leaders
