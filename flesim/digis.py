@@ -21,7 +21,8 @@ from flesim.stream.io.ordering import KeyedRows
 from flesim.stream.io.pieces import pieces
 from flesim.stream.threads import map_in_threads
 
-PIECE_DIGIS = 600_000
+PIECE_DIGIS = 250_000
+"""More would spend less on the overlaps, but no longer fit the processor's cache."""
 
 _CAUSES = {
     NO_SENSOR: "were skipped for a time, module, channel or charge that is empty or out of range",

@@ -20,7 +20,7 @@ DIGIS = pa.schema([("digi", pa.uint64())])
 DIGI_CLOCK = pa.schema([("start_ps", pa.int64())])
 """A slice's `digi_clock`, of one row: the time of its digis' tick 0."""
 
-HIT_REACH_PS = 400_000
+HIT_REACH_PS = 350_000
 """A hit depends on no digi that is further from it in time, with any front end."""
 DIGI_OVERLAP_PS = LONGEST_EVENT_PS + HIT_REACH_PS
 """On each side of a core. With that, the events seeded in the core have the same hits as in an uncut stream."""

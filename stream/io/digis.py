@@ -86,7 +86,7 @@ def open_any(path: Path, threads: int = 1, may_be_tracks: bool = True) -> FileOf
 
 
 class DigisPiece(Piece):
-    row = "digi"
+    row, overlap_ps = "digi", HIT_REACH_PS + TICK_PS
 
     @staticmethod
     def most_rows() -> int:

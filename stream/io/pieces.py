@@ -43,6 +43,7 @@ class Piece:
     core_stop_ps: int = LATEST_PS
 
     row: ClassVar[str] = "track"
+    overlap_ps: ClassVar[int] = OVERLAP_PS
     shortens_events: ClassVar[bool] = False
     """Whether a numbered event that overfills a piece may lose rows, as it will be flagged and not searched."""
 
@@ -187,7 +188,7 @@ def pieces(kind: type[AnyPiece], ordered: Iterable[KeyedRows], size: int, source
             held = concatenated([held, chunk]) if held else chunk
         while held and start < len(held):
             keys, key = held.keys, key_column(held.table.schema)
-            overlap = OVERLAP_PS if key == "time" else 0
+            overlap = kind.overlap_ps if key == "time" else 0
             last = keys[min(start + size, len(keys)) - 1]
             stop = int(keys.searchsorted(last, "right"))
             end = stop if stop == len(keys) else int(keys.searchsorted(keys[stop] + overlap))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flesim.consumers.cbm.hits.branchless import either, mask_of
 from flesim.stream.data.columns import Array
 from flesim.stream.data.digis import CHANNEL_SHIFT, CHARGE_BITS, MODULE_BITS, MODULE_SHIFT, TICK_SHIFT
 from flesim.stream.data.sensors import PITCH_CM, STRIPS
@@ -25,26 +26,28 @@ USED, NO_SENSOR, REPEATED, ENDLESS, CROWDED = range(5)
 """What became of a digi. One that is USED is in a cluster, which need not have made a hit."""
 POSITION, VARIANCE, TIME_SHARE, CHARGE = range(4)
 """The columns of `ClusterTable.measured`: cm from strip 0's outer edge, cm², 1 / strips, and electrons."""
-FIRST, SIZE, MODULE, NUMBER = range(4)
+FIRST, SIZE, MODULE, NUMBER = range(4, 8)
 """The columns of `ClusterTable.listed`. A cluster's digis are SIZE entries of `members`, from FIRST."""
 
 STEPS_PER_TICK = 5
 """Clusters' and hits' times are whole numbers of these steps, so they do not depend on where the ticks count from."""
 LONGEST_CLUSTER_TICKS = 32
+USUAL_STRIPS = 4
+"""So many steps along a run are always taken, as a loop of a fixed length spares a wrong guess of its end."""
 STRIP_BITS = STRIPS.bit_length() - 1
 TOP_COUNT = (1 << CHARGE_BITS) - 1
 NONE = -1
-
-ONE_STRIP_SIGMA, TWO_STRIP_SIGMA, WIDE_SIGMA = F(0.2), F(0.13), F(0.15)
-"""In pitches, as measured on the simulation."""
 
 
 class Readout(NamedTuple):
     window: int
     """In ticks, between neighbouring strips."""
-    lowest_charge: np.float32
+    pedestal: np.float32
+    """What a count of 0 stands for, in counts: the threshold and a half."""
     charge_step: np.float32
-    """In electrons: the middle of the ADC's count 0, and the width of a count."""
+    """A count, in electrons."""
+    variances: Array
+    """Of a cluster's position in cm², by its number of strips."""
 
 
 class SortedDigis(NamedTuple):
@@ -61,7 +64,7 @@ class Links(NamedTuple):
     strips: Array
     """Rows, by strip: when it last fired, when it last gave a digi that was kept, and which that was."""
     right: Array
-    """By digi: its neighbour on the next strip."""
+    """By digi: its neighbour on the next strip, or else itself."""
     heads: Array
     """By digi: whether it has none on the strip before. Later, the list of those."""
 
@@ -75,6 +78,7 @@ class ClusterTable(NamedTuple):
     """Each key's row of the next two."""
     measured: Array
     listed: Array
+    """The same memory as `measured`, read as whole numbers, so that a cluster lies in one cache line."""
     members: Array
     """Rows of the digis, cluster by cluster and strip by strip."""
 
@@ -132,10 +136,10 @@ def _link(words: Array, rows: Array, side: int, window: int, links: Links, fates
             left_out += 1
             continue
         before, after = min(U(strip - 1 & wrap), U(STRIPS)), U(strip + 1 & wrap)
-        has_left, has_right = now - kept[before] <= window, now - kept[after] <= window
-        right[U(_either(has_left, latest[before], spare))] = digi
-        heads[U(_either(has_right, latest[after], spare))] = False
-        right[digi], heads[digi] = _either(has_right, latest[after], NONE), not has_left
+        has_left, has_right = mask_of(now - kept[before] <= window), mask_of(now - kept[after] <= window)
+        right[U(either(has_left, latest[before], spare))] = digi
+        heads[U(either(has_right, latest[after], spare))] = False
+        right[U(digi)], heads[U(digi)] = either(has_right, latest[after], digi), has_left + 1
         kept[U(strip)], latest[U(strip)] = now, digi
     runs = 0
     for digi in range(len(words)):
@@ -144,20 +148,46 @@ def _link(words: Array, rows: Array, side: int, window: int, links: Links, fates
     return runs, len(words) - left_out
 
 
-@inline
-def _either(condition: bool, one: int, other: int) -> int:
-    """Without a branch, which would be guessed wrong half of the time."""
-    return other ^ (one ^ other) & -int(condition)
+class _Walk(NamedTuple):
+    """Along a run, with the sums so far."""
+
+    digi: Any
+    size: int
+    ticks: int
+    counts: int
+    earliest: int
+    latest: int
+    goes_on: int
+    """A mask."""
 
 
 @inline
-def _offset_and_sigma(size: int, first: np.float32, last: np.float32, total: np.float32) -> tuple[F, F]:
-    """From the middle of the run, in pitches, given its end strips' charges and all of its charge."""
-    inner = (total - first - last) / F(max(size - 2, 1))
-    wide = HALF * (min(last, inner) - min(first, inner)) / max(inner, ONE)
-    narrow = (last - first) / (F(3) * max(first, last))
-    sigma = ONE_STRIP_SIGMA if size == 1 else TWO_STRIP_SIGMA if size == 2 else WIDE_SIGMA
-    return (wide if size > 2 else narrow), sigma
+def _step(walk: _Walk, words: Array, rows: Array, right: Array, members: Array, first: int) -> _Walk:
+    """At the run's last digi it stays, and adds nothing more."""
+    word, following, size = words[U(walk.digi)], np.int64(right[U(walk.digi)]), walk.size - walk.goes_on
+    members[U(first + size - 1)] = rows[U(walk.digi)]
+    return _Walk(
+        following,
+        size,
+        walk.ticks + (_tick(word) & walk.goes_on),
+        walk.counts + (np.int64(word) & TOP_COUNT & walk.goes_on),
+        min(walk.earliest, _tick(word)),
+        max(walk.latest, _tick(word)),
+        mask_of(following != walk.digi),
+    )
+
+
+@inline
+def _offset(size: int, first: int, last: int, counts: int, pedestal: np.float32) -> np.float32:
+    """From the middle of the run, in pitches, given the counts of its end strips and of all.
+
+    With inner strips it is (q_last − q_first) / (2 × their mean q), where an end's q is at most that mean.
+    Without, it is (q_last − q_first) / (3 × the larger q).
+    """
+    is_wide = mask_of(size > 2)
+    strips, scale = either(is_wide, size - 2, 1), either(is_wide, counts - first - last, max(first, last))
+    excess = min(last * strips, scale) - min(first * strips, scale)
+    return F(F(excess) / (F(3 + is_wide) * (F(scale) + F(strips) * pedestal)))
 
 
 @inline
@@ -180,24 +210,21 @@ def find_clusters(digis: SortedDigis, readout: Readout, links: Links, out: Clust
         words, rows, filled_before = digis.words[start:stop], digis.rows[start:stop], filled
         runs, kept = _link(words, rows, side, readout.window, links, fates)
         for run in range(runs):
-            digi = np.int64(links.heads[run])
-            head = last = words[U(digi)]
-            earliest = latest = _tick(head)
-            size = ticks = counts = 0
-            while digi != NONE:
-                last, out.members[U(filled + size)] = words[U(digi)], rows[U(digi)]
-                earliest, latest = min(earliest, _tick(last)), max(latest, _tick(last))
-                size, ticks, counts = size + 1, ticks + _tick(last), counts + (np.int64(last) & TOP_COUNT)
-                digi = links.right[U(digi)]
+            head = words[U(links.heads[run])]
+            walk = _Walk(np.int64(links.heads[run]), 0, 0, 0, _tick(head), _tick(head), -1)
+            for _ in range(USUAL_STRIPS):
+                walk = _step(walk, words, rows, links.right, out.members, filled)
+            while walk.goes_on:
+                walk = _step(walk, words, rows, links.right, out.members, filled)
+            digi, size, ticks, counts, earliest, latest, _ = walk
+            last = words[U(digi)]
             if latest - earliest > LONGEST_CLUSTER_TICKS:
                 continue
             share, own = ONE / F(size), U(clusters)
-            first_charge = readout.lowest_charge + readout.charge_step * F(np.int64(head) & TOP_COUNT)
-            last_charge = readout.lowest_charge + readout.charge_step * F(np.int64(last) & TOP_COUNT)
-            charge = readout.lowest_charge * F(size) + readout.charge_step * F(counts)
-            offset, sigma = _offset_and_sigma(size, first_charge, last_charge, charge)
+            offset = _offset(size, np.int64(head) & TOP_COUNT, np.int64(last) & TOP_COUNT, counts, readout.pedestal)
+            charge = (F(counts) + F(size) * readout.pedestal) * readout.charge_step
             out.measured[own, POSITION] = (F(_strip(head)) + HALF * F(size) + offset) * F(PITCH_CM)
-            out.measured[own, VARIANCE] = sigma * sigma * F(PITCH_CM**2)
+            out.measured[own, VARIANCE] = readout.variances[U(size)]
             out.measured[own, TIME_SHARE], out.measured[own, CHARGE] = share, charge
             out.listed[own, FIRST], out.listed[own, SIZE] = filled, size
             out.listed[own, MODULE], out.listed[own, NUMBER] = side >> 1, NONE

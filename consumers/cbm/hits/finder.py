@@ -37,7 +37,7 @@ from flesim.stream.data.digis import DIGI_CLOCK, DIGIS, TICK_PS, TICK_SHIFT
 from flesim.stream.data.field import Field
 from flesim.stream.data.geometry import ORIGIN, Target
 from flesim.stream.data.hits import HITS
-from flesim.stream.data.sensors import ACTIVE_WIDTH_CM, LORENTZ_CM_PER_TESLA, STEREO_SLOPE, STRIPS, sensors_of
+from flesim.stream.data.sensors import ACTIVE_WIDTH_CM, LORENTZ_CM_PER_TESLA, PITCH_CM, STEREO_SLOPE, STRIPS, sensors_of
 from flesim.stream.data.timeslice import EARLIEST_PS, LATEST_PS, TimeSlice
 from flesim.stream.errors import BadInput
 from flesim.stream.kernels.device import Workspace, open_device
@@ -75,7 +75,7 @@ class HitFinder:
         self._space, self._sensors = Workspace(self._device), _sensor_places(settings, field, target)
         step, tick_ns = settings.range_e / (TOP_COUNT + 1), TICK_PS / 1000
         window = max(int(CLUSTER_SIGMAS * math.sqrt(2) * settings.time_ns / tick_ns), 1)
-        self._readout = Readout(window, F(settings.threshold_e + step / 2), F(step))
+        self._readout = Readout(window, F(settings.threshold_e / step + 0.5), F(step), _variances())
         self._digi_variance = F(settings.time_ns**2 + tick_ns**2 / 12)
         limit = HIT_SIGMAS**2 * float(self._digi_variance) / (STEP_PS / 1000) ** 2
         self._pairing = Pairing(int(math.sqrt(2 * limit)), F(limit), settings.max_clusters)
@@ -143,8 +143,8 @@ class HitFinder:
             np.empty(sides + 1, np.int64),
             space.column("keys", count, np.int64),
             space.column("order", count, np.int32),
-            self._records("measured", count, 4, F),
-            self._records("listed", count, 4, np.int32),
+            records := self._records("clusters", count, 8, F),
+            records.view(np.int32),
             _fresh(np.int32, count),
         )
         return clusters._replace(
@@ -177,6 +177,13 @@ def _fresh(dtype: Any, *shape: int) -> Array:
     """For results. Arrow's pool keeps its pages, where NumPy would fault them in anew."""
     memory = pa.allocate_buffer(int(math.prod(shape)) * np.dtype(dtype).itemsize)
     return np.frombuffer(memory, dtype).reshape(shape)
+
+
+def _variances() -> Array:
+    """By a cluster's strips, as measured on the simulation. In a wide one the deposit varies along the path."""
+    pitches = 0.1 * np.arange(STRIPS + 1) - 0.075
+    pitches[1:3] = 0.24, 0.14
+    return ((pitches * PITCH_CM) ** 2).astype(F)
 
 
 def _sensor_places(settings: HitFinderSettings, field: Field, target: Target) -> SensorPlaces:

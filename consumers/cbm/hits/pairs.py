@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flesim.consumers.cbm.hits.branchless import either, mask_of
 from flesim.consumers.cbm.hits.clusters import (
     CHARGE,
     CROWDED,
@@ -25,12 +26,13 @@ from flesim.stream.data.digis import TICK_PS
 from flesim.stream.data.sensors import ACTIVE_WIDTH_CM, STEREO_SLOPE
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel
-from flesim.stream.kernels.lanes import HALF, ONE, F
+from flesim.stream.kernels.lanes import HALF, F
 
 STEP_PS = TICK_PS // STEPS_PER_TICK
 PAIR_BITS = 29
 """A hit's key is its time in steps, followed by this many bits for its row of the pairs."""
 DIGIT_BITS = 17
+BLOCK_HITS = 1024
 NO_ROOM = -1
 
 
@@ -82,20 +84,11 @@ def _first_from(keys: Array, place: int, stop: int, time: int) -> int:
 
 
 @inline
-def _is_crowded(keys: Array, start: int, place: int, stop: int, pairing: Pairing) -> bool:
-    """Whether a cluster has too many of its own side within the window, itself included."""
-    half = pairing.most_clusters // 2
-    time = keys[U(place)] >> STRIP_BITS
-    earlier, later = keys[U(max(place - half, start))] >> STRIP_BITS, keys[U(min(place + half, stop - 1))] >> STRIP_BITS
-    if (place - half < start or earlier < time - pairing.window) and (
-        place + half >= stop or later > time + pairing.window
-    ):
-        return False
-    low = high = place
-    while low > start and keys[U(low - 1)] >> STRIP_BITS >= time - pairing.window:
-        low -= 1
-    high = _first_from(keys, high, stop, time + pairing.window + 1)
-    return high - low > pairing.most_clusters
+def _may_be_crowded(keys: Array, start: int, place: int, stop: int, pairing: Pairing) -> bool:
+    """If too many of a cluster's own side lie within its window, half of them do before it or after it."""
+    half, time = (pairing.most_clusters + 1) // 2, keys[U(place)] >> STRIP_BITS
+    before = place - half >= start and keys[U(place - half)] >> STRIP_BITS >= time - pairing.window
+    return bool(before or (place + half < stop and keys[U(place + half)] >> STRIP_BITS <= time + pairing.window))
 
 
 @kernel
@@ -107,12 +100,18 @@ def pair_clusters(
     for module in range(len(sensors.z)):
         start, middle, stop = clusters.starts[2 * module : 2 * module + 3]
         low = high = middle
+        own_low = own_high = start
         reach, first_pair = sensors.reach[module], count
         for place in range(start, middle):
             time, front = keys[U(place)] >> STRIP_BITS, U(order[U(place)])
             low = _first_from(keys, low, stop, time - pairing.window)
             high = _first_from(keys, high, stop, time + pairing.window + 1)
-            if high - low > pairing.most_clusters or _is_crowded(keys, start, place, middle, pairing):
+            is_crowded = high - low > pairing.most_clusters
+            if _may_be_crowded(keys, start, place, middle, pairing):
+                own_low = _first_from(keys, own_low, middle, time - pairing.window)
+                own_high = _first_from(keys, own_high, middle, time + pairing.window + 1)
+                is_crowded |= own_high - own_low > pairing.most_clusters
+            if is_crowded:
                 first = clusters.listed[front, FIRST]
                 for row in clusters.members[first : first + clusters.listed[front, SIZE]]:
                     fates[row] = CROWDED
@@ -152,10 +151,10 @@ def sort_by_digit(keys: Array, earliest: int, shift: int, counts: Array, out: Ar
 @inline
 def _numbered(listed: Array, cluster: np.uint64, numbers: int, by_number: Array) -> tuple[int, int]:
     """A cluster's number, which it gets with its first hit, and how many are then given."""
-    is_new = int(listed[cluster, NUMBER] == NONE)
-    number = listed[cluster, NUMBER] + (numbers - NONE) * is_new
+    is_new = mask_of(listed[cluster, NUMBER] == NONE)
+    number = either(is_new, numbers, listed[cluster, NUMBER])
     listed[cluster, NUMBER], by_number[U(number)] = number, cluster
-    return number, numbers + is_new
+    return number, numbers - is_new
 
 
 @kernel
@@ -171,22 +170,33 @@ def write_hits(
     """Returns how many clusters have hits. They are numbered in order of time: the tracker needs close ids."""
     measured, listed, by_number, numbers = clusters.measured, clusters.listed, clusters.order, 0
     x, y, z, var_x, var_y = out.reals[0], out.reals[1], out.reals[2], out.reals[3], out.reals[4]
-    cov_xy, var_time = out.reals[5], out.reals[6]
-    for hit in range(len(hit_keys)):
-        pair = U(hit_keys[hit] & (1 << PAIR_BITS) - 1)
-        front, back = U(pairs[pair, 0]), U(pairs[pair, 1])
-        module, position, variance = U(listed[front, MODULE]), measured[front, POSITION], measured[front, VARIANCE]
-        across = _across(position + sensors.skew[module], measured[back, POSITION])
-        out.time[hit] = start_ps + STEP_PS * (hit_keys[hit] >> PAIR_BITS)
-        x[hit], y[hit] = sensors.x[module] + position, sensors.y[module] + across * F(1 / STEREO_SLOPE)
-        z[hit], out.whole[0, hit] = sensors.z[module], sensors.station[module]
-        var_x[hit], cov_xy[hit] = variance, variance * F(-1 / STEREO_SLOPE)
-        var_y[hit] = (variance + measured[back, VARIANCE]) * F(1 / STEREO_SLOPE**2)
-        var_time[hit] = digi_variance * (ONE / F(listed[front, SIZE] + listed[back, SIZE]))
-        out.whole[1, hit], numbers = _numbered(listed, front, numbers, by_number)
-        out.whole[2, hit], numbers = _numbered(listed, back, numbers, by_number)
-    for number in range(numbers):
-        cluster = U(by_number[number])
-        out.cluster_whole[0, number], out.cluster_charge[number] = listed[cluster, MODULE], measured[cluster, CHARGE]
-        out.cluster_whole[1, number], out.cluster_whole[2, number] = listed[cluster, FIRST], listed[cluster, SIZE]
+    cov_xy, var_time, modules, fronts, backs = out.reals[5], out.reals[6], out.whole[0], out.whole[1], out.whole[2]
+    for start in range(0, len(hit_keys), BLOCK_HITS):
+        block, numbered = range(U(start), U(min(start + BLOCK_HITS, len(hit_keys)))), numbers
+        # Loads from memory overlap best in short loops, so the columns first get their clusters' own values
+        for hit in block:
+            pair = U(hit_keys[hit] & (1 << PAIR_BITS) - 1)
+            fronts[hit], backs[hit] = pairs[pair, 0], pairs[pair, 1]
+        for hit in block:
+            x[hit], var_x[hit] = measured[U(fronts[hit]), POSITION], measured[U(fronts[hit]), VARIANCE]
+            y[hit], var_y[hit] = measured[U(backs[hit]), POSITION], measured[U(backs[hit]), VARIANCE]
+        for hit in block:
+            modules[hit] = listed[U(fronts[hit]), MODULE]
+            var_time[hit] = listed[U(fronts[hit]), SIZE] + listed[U(backs[hit]), SIZE]
+        for hit in block:
+            module = U(modules[hit])
+            across = _across(x[hit] + sensors.skew[module], y[hit])
+            out.time[hit] = start_ps + STEP_PS * (hit_keys[hit] >> PAIR_BITS)
+            x[hit], y[hit] = sensors.x[module] + x[hit], sensors.y[module] + across * F(1 / STEREO_SLOPE)
+            z[hit], out.whole[0, hit] = sensors.z[module], sensors.station[module]
+            var_y[hit] = (var_x[hit] + var_y[hit]) * F(1 / STEREO_SLOPE**2)
+            cov_xy[hit], var_time[hit] = var_x[hit] * F(-1 / STEREO_SLOPE), digi_variance / var_time[hit]
+        for hit in block:
+            fronts[hit], numbers = _numbered(listed, U(fronts[hit]), numbers, by_number)
+            backs[hit], numbers = _numbered(listed, U(backs[hit]), numbers, by_number)
+        for number in range(U(numbered), U(numbers)):
+            cluster = U(by_number[number])
+            out.cluster_whole[0, number] = listed[cluster, MODULE]
+            out.cluster_charge[number] = measured[cluster, CHARGE]
+            out.cluster_whole[1, number], out.cluster_whole[2, number] = listed[cluster, FIRST], listed[cluster, SIZE]
     return numbers
