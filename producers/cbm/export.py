@@ -20,7 +20,6 @@ from flesim.producers.cbm.hits.simulation import HitSimulation
 from flesim.producers.cbm.plan import PS_PER_NS, BeamPlan, tracks_per_collision
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.producers.cbm.simulation import Simulation
-from flesim.stream.data.columns import joined
 from flesim.stream.data.field import Field
 from flesim.stream.data.geometry import ORIGIN, Target
 from flesim.stream.data.tracks import SLICE_TRACKS
@@ -121,7 +120,8 @@ def simulate_hit_tables(
     generator: Generator | None = None,
 ) -> dict[str, pa.Table]:
     """The `hits`, the `collisions` and, with the truth, the `particles`."""
-    return _in_memory("hits", settings, field, seed, collisions, target, generator)
+    tables = _in_memory("hits", settings, field, seed, collisions, target, generator)
+    return {name: table.combine_chunks() for name, table in tables.items()}
 
 
 def simulate_digis(
@@ -144,7 +144,7 @@ def simulate_digi_tables(
     target: Target = ORIGIN,
     generator: Generator | None = None,
 ) -> dict[str, pa.Table]:
-    """The `digis`, the `collisions` and, with the truth, the `particles`."""
+    """The `digis`, the `collisions` and, with the truth, the `particles`. Their columns come in chunks."""
     return _in_memory("digis", settings, field, seed, collisions, target, generator)
 
 
@@ -162,7 +162,8 @@ def _in_memory(
         batches = list(_BATCHES[level](pool, 1, settings, field.build(target), seed, collisions, generator))
     notes = target.notes | field_notes(field)
     return {
-        name: noted(pa.table(target.absolute(joined(batch[name] for batch in batches))), notes) for name in batches[0]
+        name: noted(pa.concat_tables(pa.table(target.absolute(batch[name])) for batch in batches), notes)
+        for name in batches[0]
     }
 
 
@@ -227,11 +228,8 @@ def _digi_batches(
 ) -> Iterator[Tables]:
     simulation = _for_each_thread(lambda: DigiSimulation(settings, field, seed, collisions, generator))
     if (noise := simulation().noise_per_collision) > MUCH_NOISE:
-        fewer = (
-            "simulation.beam.pile_up=false" if settings.beam.pile_up else "simulation.detector.front_end.threshold_e"
-        )
-        remedy = "keeps only those near a collision" if settings.beam.pile_up else "sets their rate"
-        warnings.warn(f"there will be {noise:,.0f} digis of noise for each collision; {fewer} {remedy}", stacklevel=1)
+        remedy = "; simulation.beam.pile_up=false keeps only those near one" if settings.beam.pile_up else ""
+        warnings.warn(f"there will be {noise:,.0f} digis of noise for each collision{remedy}", stacklevel=1)
     return in_order(pool, lambda span: simulation().tables(*span), simulation().spans(BATCH_DIGIS), ahead)
 
 

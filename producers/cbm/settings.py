@@ -71,7 +71,7 @@ class SiliconSettings(Section):
     pair_energy_ev: float = Field(default=3.57, ge=1, le=20)
     """The deposit that frees one electron and one hole."""
     diffusion_um: float = Field(default=6.0, ge=0, le=30)
-    """The σ of a charge that drifts through the whole sensor. The default is Einstein's relation at 140 V and −5 °C."""
+    """The σ of a charge that drifts through the whole sensor. Einstein's relation gives 5.8 at 140 V and −5 °C."""
     cross_talk: float = Field(default=0.054, ge=0, le=0.25)
     """Share of a strip's charge that goes to each of its neighbours."""
     lorentz_um_per_tesla: tuple[LorentzShift, LorentzShift] = (

@@ -16,7 +16,7 @@ from flesim.producers.cbm.random import Key, exponential, normal_pair, skipped, 
 from flesim.producers.cbm.settings import SiliconSettings
 from flesim.stream.data.columns import Array
 from flesim.stream.data.sensors import PITCH_CM, SENSOR_THICKNESS_CM, STEREO_SLOPE, STRIPS
-from flesim.stream.kernels import lanes
+from flesim.stream.kernels import lanes, records
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import circle, kernel, real, scatter, truncated
 from flesim.stream.kernels.lanes import HALF, INFINITY, ONE, TWO, ZERO, F, Index, Real, load, spread, sqrt, store, where
@@ -96,6 +96,9 @@ class DeltaElectron(NamedTuple):
     """From its start to its end, in cm."""
 
 
+load_passages = records.reader(Passages, load)
+
+
 def side_of(back: bool, silicon: SiliconSettings, fluctuates: bool) -> StripSide:
     strips_per_um = 1e-4 / PITCH_CM
     return StripSide(
@@ -117,8 +120,8 @@ def allocate_signals(capacity: int) -> Signals:
 
 
 def allocate_scratch() -> tuple[Array, Array]:
-    """For `collect`: each segment's start, length, blur and charge, and a number for each lane."""
-    return np.zeros((SEGMENTS, 4, WIDTH), np.float32), np.zeros(WIDTH, np.int32)
+    """For `collect`: each segment's numbers, and a number for each lane."""
+    return np.zeros((SEGMENTS, 5, WIDTH), np.float32), np.zeros(WIDTH, np.int32)
 
 
 @inline
@@ -145,7 +148,10 @@ def delta_electron(key: Key, passage: Passages, xi: Real, most: Real, side: Stri
 
 @inline
 def lay_segments(key: Key, passage: Passages, side: StripSide, segments: Array) -> tuple[Real, Real]:
-    """Fills `segments` with where their charge arrives. Returns the lowest and highest such place, all in strips."""
+    """Returns the lowest and the highest place that any charge reaches, in strips.
+
+    Each of the `segments` gets its start, length and blur there, its charge per strip, and that over 6·blur².
+    """
     path = THICKNESS * sqrt(ONE + passage.tx * passage.tx + passage.ty * passage.ty)
     xi, most = transfer_scales(passage.p, passage.mass, passage.charge, path * F(1 / SILICON_RADIATION_LENGTH_CM))
     delta = delta_electron(key, passage, xi, most, side)
@@ -173,7 +179,8 @@ def lay_segments(key: Key, passage: Passages, side: StripSide, segments: Array) 
         advance += lorentz * (last_drift - first_drift)
         start, length = start + lanes.minimum(advance, ZERO), lanes.maximum(abs(advance), LEAST_EXTENT)
         blur = lanes.maximum(side.diffusion * sqrt(HALF * (first_drift + last_drift)), LEAST_EXTENT)
-        values = start, length, blur, deposit * side.pairs_per_gev
+        density = deposit * side.pairs_per_gev / length
+        values = start, length, blur, density, density / (F(6) * blur * blur)
         for row in range(len(values)):
             store(segments[segment, row], values[row], 0, width)
         lowest, highest = lanes.minimum(start - blur, lowest), lanes.maximum(start + length + blur, highest)
@@ -188,9 +195,8 @@ def charge_below(edge: Real, segments: Array) -> Real:
         rows = segments[segment]
         past, length, blur = edge - load(rows[0], 0, width), load(rows[1], 0, width), load(rows[2], 0, width)
         near, far = lanes.maximum(blur - abs(past), ZERO), lanes.maximum(blur - abs(past - length), ZERO)
-        scale = F(6) * blur * blur
-        share = (lanes.clip(past, ZERO, length) * scale + (near * near * near - far * far * far)) / (scale * length)
-        below += share * load(rows[3], 0, width)
+        below += lanes.clip(past, ZERO, length) * load(rows[3], 0, width)
+        below += (near * near * near - far * far * far) * load(rows[4], 0, width)
     return below
 
 
@@ -200,27 +206,19 @@ def strip_at(place: Real) -> Index:
     return where(real(strip) > place, strip - 1, strip)
 
 
-@inline
-def _passages_at(columns: Passages, row: Index) -> Passages:
-    c, at = columns, lanes.gather
-    key, way = (at(c.key_low, row), at(c.key_high, row)), (at(c.x, row), at(c.y, row), at(c.tx, row), at(c.ty, row))
-    return Passages(*key, *way, at(c.p, row), at(c.mass, row), at(c.charge, row), at(c.deposit, row), at(c.by, row))
-
-
 @kernel
-def collect(passages: Passages, order: Array, side: StripSide, segments: Array, places: Array, out: Signals) -> int:
-    """Writes the signals of those rows on one side, in that order, and returns their number."""
-    count, stop, width, spare = 0, len(order), lanes.width(), len(out.source) - 1
+def collect(passages: Passages, side: StripSide, segments: Array, places: Array, out: Signals) -> int:
+    """Writes their signals on one side, and returns their number. Lanes with no more strips write to the last row."""
+    count, stop, width, spare = 0, len(passages.x), lanes.width(), len(out.source) - 1
     for start in range(0, stop, width):
         if count + MOST_STRIPS * width > spare:
             return NO_ROOM
-        row = lanes.gather(order, lanes.minimum(lanes.indices(start), stop - 1))
-        passage = _passages_at(passages, row)
+        row, passage = lanes.indices(start), load_passages(passages, start, stop)
         key = Key(passage.key_low, passage.key_high)
         lowest, highest = lay_segments(key, passage, side, segments)
         # Cross-talk reaches one strip further on each side.
         first = strip_at(lowest) - 1
-        strips = where(lanes.indices(start) < stop, lanes.minimum(strip_at(highest) + 2 - first, MOST_STRIPS), 0)
+        strips = where(row < stop, lanes.minimum(strip_at(highest) + 2 - first, MOST_STRIPS), 0)
         store(places, strips, 0, width)
         longest = 0
         for lane in range(width):

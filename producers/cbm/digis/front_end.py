@@ -16,7 +16,7 @@ from flesim.producers.cbm.digis.charge import Signals
 from flesim.producers.cbm.plan import PS_PER_NS
 from flesim.producers.cbm.settings import FrontEndSettings
 from flesim.stream.data.columns import Array
-from flesim.stream.data.digis import CHARGE_BITS
+from flesim.stream.data.digis import CHANNEL_SHIFT, CHARGE_BITS, MODULE_SHIFT, TICK_PS
 from flesim.stream.data.sensors import STRIPS
 from flesim.stream.kernels.functions import kernel
 
@@ -29,11 +29,22 @@ NOISE_STREAM = 2
 NEVER = -(1 << 62)
 
 
-class Discriminator(NamedTuple):
+class Electronics(NamedTuple):
     threshold: float
+    range: float
     noise: float
+    jitter: float
     shaping: int
     dead: int
+
+
+class Sources(NamedTuple):
+    """Crossings, and after them pulses of noise. Each of the two is in order of `clock`."""
+
+    sensor: Array
+    time: Array
+    clock: Array
+    """The time, with the sensors' stretches laid end to end, so that one set of channels serves them all."""
 
 
 class NoisePulses(NamedTuple):
@@ -44,8 +55,10 @@ class NoisePulses(NamedTuple):
 
 
 class Triggers(NamedTuple):
-    """Digis before their time and charge are rounded."""
+    """Digis before their time and charge are rounded, with room for one from every signal."""
 
+    earlier: Array
+    """By signal: the one before it on its channel."""
     signal: Array
     """The row of the one that crossed the threshold."""
     largest: Array
@@ -53,9 +66,14 @@ class Triggers(NamedTuple):
     charge: Array
 
 
-def discriminator_of(front_end: FrontEndSettings) -> Discriminator:
+def electronics_of(front_end: FrontEndSettings) -> Electronics:
     shaping, dead = (round(ns * PS_PER_NS) for ns in (front_end.shaping_ns, front_end.dead_time_ns))
-    return Discriminator(front_end.threshold_e, front_end.noise_e, shaping, max(dead, shaping))
+    charges = front_end.threshold_e, front_end.range_e, front_end.noise_e
+    return Electronics(*charges, front_end.time_ns * PS_PER_NS, shaping, max(dead, shaping))
+
+
+def allocate_triggers(capacity: int) -> Triggers:
+    return Triggers(*(np.zeros(capacity, kind) for kind in (np.int32, np.int32, np.int32, np.float64)))
 
 
 def noise_per_ps(front_end: FrontEndSettings) -> float:
@@ -78,22 +96,14 @@ def draw_noise(front_end: FrontEndSettings, sensors: int, seed: int, blocks: Arr
     return NoisePulses(starts + (when * NOISE_BLOCK_PS).astype(np.int64), sensor, channel, charge)
 
 
-def adc_counts(charge: Array, front_end: FrontEndSettings) -> Array:
-    return np.asarray(np.minimum((charge - front_end.threshold_e) / front_end.range_e * COUNTS, COUNTS - 1), np.int32)
-
-
 @kernel
-def discriminate(
-    signals: Signals, pulses: int, clock: Array, rules: Discriminator, state: Array, earlier: Array, out: Triggers
-) -> int:
-    """Writes the digis, and returns their number.
+def discriminate(signals: Signals, pulses: int, clock: Array, rules: Electronics, state: Array, out: Triggers) -> int:
+    """Writes the triggers, and returns their number.
 
-    `clock` is each source's time, with the sensors' stretches laid end to end, so that one set of channels serves all.
-    The signals are in its order up to the row `pulses`, and again from there. `state` has three numbers for each
-    channel, all NEVER. `earlier` gets each signal's predecessor on its channel.
+    The signals of noise start at the row `pulses`. `state` has four numbers for each channel, all NEVER.
     """
     source, charge = signals.source, signals.charge
-    last_signal, last_over, last_digi = state[0], state[1], state[2]
+    last_signal, last_time, last_over, last_digi = state[0], state[1], state[2], state[3]
     count, crossed, pulsed, stop = 0, 0, pulses, len(source)
     for _ in range(stop):
         if pulsed == stop or (crossed < pulses and clock[source[crossed]] <= clock[source[pulsed]]):
@@ -103,29 +113,43 @@ def discriminate(
         channel, now = signals.channel[signal], clock[source[signal]]
         if channel < 0:
             continue
-        height, largest, other = charge[signal] + rules.noise * signals.noise[signal], signal, last_signal[channel]
-        earlier[signal], last_signal[channel] = other, signal
-        if other >= 0 and now - clock[source[other]] < rules.shaping:
-            digi = last_digi[channel]
+        height, largest, other = charge[signal] + rules.noise * signals.noise[signal], signal, -1
+        if now - last_time[channel] < rules.shaping:
+            digi, other = last_digi[channel], last_signal[channel]
             if digi >= 0 and now - clock[source[out.signal[digi]]] < rules.shaping:
                 out.charge[digi] += charge[signal]
                 if charge[signal] > charge[out.largest[digi]]:
                     out.largest[digi] = signal
-            while other >= 0 and now - clock[source[other]] < rules.shaping:
-                height += charge[other]
-                largest = other if charge[other] >= charge[largest] else largest
-                other = earlier[other]
-        if height >= rules.threshold:
-            if now - last_over[channel] >= rules.dead:
-                out.signal[count], out.largest[count], out.charge[count] = signal, largest, height
-                last_digi[channel], count = count, count + 1
-            last_over[channel] = now
+        out.earlier[signal], last_signal[channel], last_time[channel] = other, signal, now
+        while other >= 0 and now - clock[source[other]] < rules.shaping:
+            height += charge[other]
+            largest = other if charge[other] >= charge[largest] else largest
+            other = out.earlier[other]
+        # Half of the signals are over the threshold, so a branch here would often be mispredicted.
+        over = height >= rules.threshold
+        recorded = over & (now - last_over[channel] >= rules.dead)
+        out.signal[count], out.largest[count], out.charge[count] = signal, largest, height
+        last_digi[channel] += recorded * (count - last_digi[channel])
+        last_over[channel] += over * (now - last_over[channel])
+        count += recorded
     return count
 
 
-def trigger(signals: Signals, pulses: int, clock: Array, rules: Discriminator) -> Triggers:
-    """As `discriminate` takes them."""
-    room = len(signals.source)
-    out = Triggers(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
-    count = discriminate(signals, pulses, clock, rules, np.full((3, CHANNELS), NEVER), np.empty(room, np.int64), out)
-    return Triggers(*(column[:count] for column in out))
+@kernel
+def convert(signals: Signals, sources: Sources, rules: Electronics, triggers: Triggers, out: Array) -> None:
+    """The rows of `out` get each digi's tick, the bits of a packed digi that lie below it, and its largest source."""
+    for digi in range(out.shape[1]):
+        signal = triggers.signal[digi]
+        source, error = signals.source[signal], np.int64(np.rint(signals.jitter[signal] * rules.jitter))
+        counts = min(int(max(triggers.charge[digi] - rules.threshold, 0.0) / rules.range * COUNTS), COUNTS - 1)
+        out[0, digi] = (sources.time[source] + error + TICK_PS // 2) // TICK_PS
+        out[1, digi] = sources.sensor[source] << MODULE_SHIFT | signals.channel[signal] << CHANNEL_SHIFT | counts
+        out[2, digi] = signals.source[triggers.largest[digi]]
+
+
+def digitise(signals: Signals, pulses: int, sources: Sources, rules: Electronics, triggers: Triggers) -> Array:
+    """The rows of `convert`, for the signals of one side. `triggers` is the room to work in."""
+    count = discriminate(signals, pulses, sources.clock, rules, np.full((4, CHANNELS), NEVER), triggers)
+    digis = np.empty((3, count), np.int64)
+    convert(signals, sources, rules, triggers, digis)
+    return digis

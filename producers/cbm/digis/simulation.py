@@ -20,13 +20,15 @@ from flesim.producers.cbm.digis.charge import (
 )
 from flesim.producers.cbm.digis.front_end import (
     CHANNELS,
+    COUNTS,
     NOISE_BLOCK_PS,
     NoisePulses,
-    adc_counts,
-    discriminator_of,
+    Sources,
+    allocate_triggers,
+    digitise,
     draw_noise,
+    electronics_of,
     noise_per_ps,
-    trigger,
 )
 from flesim.producers.cbm.generated import Generator
 from flesim.producers.cbm.hits.crossings import LATEST_CROSSING_PS, Crossings
@@ -34,8 +36,8 @@ from flesim.producers.cbm.hits.simulation import SensorSimulation
 from flesim.producers.cbm.particles import NO_ROOM
 from flesim.producers.cbm.plan import PS_PER_NS, START_PS, Times, tracks_per_collision
 from flesim.producers.cbm.settings import SimulationSettings
-from flesim.stream.data.columns import Array, Columns, joined, taken
-from flesim.stream.data.digis import TICK_PS
+from flesim.stream.data.columns import Array, Columns
+from flesim.stream.data.digis import CHANNEL_SHIFT, MODULE_SHIFT, TICK_PS
 from flesim.stream.data.field import Field
 from flesim.stream.data.sensors import STRIPS
 from flesim.stream.data.timeslice import LATEST_PS
@@ -65,11 +67,11 @@ class DigiSimulation(SensorSimulation):
     ) -> None:
         super().__init__(settings, field, seed, collisions, generator)
         detector, sensors = settings.detector, self._sensors
-        self._seed, self._front_end, self._rules = seed, detector.front_end, discriminator_of(detector.front_end)
+        self._seed, self._front_end, self._rules = seed, detector.front_end, electronics_of(detector.front_end)
         self._sides = [side_of(back, detector.silicon, detector.energy_loss_fluctuations) for back in (False, True)]
         self._alive = ~np.isin(sensors.station + 1, detector.dead_stations)
         self._by = field.at(*(axis.astype(float) for axis in (sensors.x, sensors.y, sensors.z)))[1].astype(np.float32)
-        self._signals, self._scratch = allocate_signals(0), allocate_scratch()
+        self._signals, self._triggers, self._scratch = allocate_signals(0), allocate_triggers(0), allocate_scratch()
 
         # How far before and after a stretch the signals matter. Its collisions' truth needs all of their digis too.
         self._history = JITTER_PS + self._rules.dead + 2 * self._rules.shaping
@@ -89,7 +91,7 @@ class DigiSimulation(SensorSimulation):
     def spans(self, digis: int) -> Iterator[tuple[int, int]]:
         """The start and stop of stretches with about that many digis, which together hold all."""
         gap, margins = self._plan.arrivals.mean_gap_ps, self._history + self._ahead
-        drawn_ps = gap if self._settings.beam.pile_up else min(gap, margins + NOISE_BLOCK_PS)
+        drawn_ps = gap if self._settings.beam.pile_up else min(gap, margins + 2 * NOISE_BLOCK_PS)
         noise = noise_per_ps(self._front_end) * CHANNELS * len(self._alive) * drawn_ps
         step = max(round(digis * gap / (DIGIS_PER_TRACK * tracks_per_collision(self._settings) + noise)), margins)
         return ((start, start + step) for start in range(self._start, max(self._stop, self._start + 1), step))
@@ -104,24 +106,33 @@ class DigiSimulation(SensorSimulation):
         generated, crossings = self.crossings(around.start, times)
         collision = self._particles.collision[crossings.particle]
         noise = self._noise(start - self._history, stop + self._ahead, times)
-        made = self._digitise(crossings, times[collision] + np.rint(crossings.time).astype(np.int64), noise)
+        sources, crossing_of, pulse_of = self._sources(crossings, times[collision], noise)
+        passages = self._passages(crossings, crossing_of)
+        sides = [self._side(back, passages, sources, noise, pulse_of) for back in (False, True)]
 
-        time = made["tick"] * TICK_PS
-        rows = np.flatnonzero((time >= start) & (time < stop) & self._is_read_out(time, times))
-        address = made["module"][rows] * CHANNELS + made["channel"][rows]
-        rows = rows[stable_order((made["tick"][rows] - start // TICK_PS) * (len(self._alive) * CHANNELS) + address)]
-        digis = {"time": time[rows] / PS_PER_NS, **taken(made, rows, ("module", "channel", "charge"))}
+        tick, bits, source = np.concatenate(sides, axis=1)
+        rows = np.flatnonzero(self._is_read_out(tick * TICK_PS, start, stop))
+        ticks, bits = tick.take(rows), bits.take(rows)
+        order = stable_order((ticks - start // TICK_PS) * (len(self._alive) << MODULE_SHIFT) + bits)
+        bits = bits.astype(np.int32).take(order)
+        digis = {
+            "time": ticks.take(order) * (TICK_PS / PS_PER_NS),
+            "module": bits >> MODULE_SHIFT,
+            "channel": (bits >> CHANNEL_SHIFT) & (CHANNELS - 1),
+            "charge": bits & (COUNTS - 1),
+        }
         wanted = slice(own.start - around.start, own.stop - around.start)
         collisions = self._collision_columns(generated, wanted)
         if not self._settings.truth:
             return {"digis": digis, "collisions": collisions}
 
-        # Noise has the crossing −1, and so the last place.
-        seen = np.zeros((2, len(collision) + 1), bool)
-        seen[made["channel"] // STRIPS, made["crossing"]] = True
-        particles = self._particle_columns(generated, crossings, np.flatnonzero(seen[:, :-1].all(axis=0)))
-        event, crossing = np.append(collision.astype(np.int64) + around.start, -1), made["crossing"][rows]
-        digis |= {"mc_event": event[crossing]} | self._crossing_truth(particles, crossings, crossing, TRUTH)
+        seen = np.zeros((2, len(sources.time)), bool)
+        for on_side, (_, _, largest) in zip(seen, sides, strict=True):
+            on_side[largest] = True
+        particles = self._particle_columns(generated, crossings, crossing_of[(seen[0] & seen[1])[: len(crossing_of)]])
+        crossing = np.append(crossing_of, np.full(len(pulse_of), -1)).take(source.take(rows.take(order)))
+        event = np.append(collision.astype(np.int64) + around.start, -1)
+        digis |= {"mc_event": event.take(crossing)} | self._crossing_truth(particles, crossings, crossing, TRUTH)
         return {"digis": digis, "collisions": collisions, "particles": self._listed(particles, wanted)}
 
     def _noise(self, start: int, stop: int, collisions: Times) -> NoisePulses:
@@ -129,61 +140,48 @@ class DigiSimulation(SensorSimulation):
         if self._settings.beam.pile_up:
             blocks = np.arange(start // NOISE_BLOCK_PS, stop // NOISE_BLOCK_PS + 1)
         else:
-            reach = BEFORE_PS + self._history + self._ahead + JITTER_PS
+            reach = BEFORE_PS + self._history + self._ahead
             first = (collisions - BEFORE_PS - self._history) // NOISE_BLOCK_PS
             blocks = np.unique(first[:, None] + np.arange(reach // NOISE_BLOCK_PS + 2))
         return draw_noise(self._front_end, len(self._alive), self._seed, blocks[blocks >= 0])
 
-    def _is_read_out(self, time: Times, collisions: Times) -> Array | bool:
-        if self._settings.beam.pile_up or not len(collisions):
-            return self._settings.beam.pile_up
-        since = (time - collisions[0] + BEFORE_PS) % round(self._plan.arrivals.mean_gap_ps)
-        return np.asarray(since < BEFORE_PS + AFTER_PS)
+    def _is_read_out(self, time: Times, start: int, stop: int) -> Array:
+        wanted = (time >= start) & (time < stop)
+        if not self._settings.beam.pile_up:
+            since = (time - START_PS + BEFORE_PS) % round(self._plan.arrivals.mean_gap_ps)
+            wanted &= since < BEFORE_PS + AFTER_PS
+        return wanted
 
-    def _digitise(self, crossings: Crossings, crossed_at: Times, noise: NoisePulses) -> Columns:
-        """`tick`, `module`, `channel`, `charge`, and the `crossing` that left the most of it, or −1."""
-        crossed = len(crossed_at)
-        time, sensor = np.concatenate((crossed_at, noise.time)), np.concatenate((crossings.sensor, noise.sensor))
+    def _sources(self, crossings: Crossings, collided_at: Times, noise: NoisePulses) -> tuple[Sources, Array, Array]:
+        """Those in live stations, and their rows among the crossings and among the pulses."""
+        time = np.concatenate((collided_at + np.rint(crossings.time).astype(np.int64), noise.time))
+        sensor, crossed = np.concatenate((crossings.sensor, noise.sensor), dtype=np.int64), len(collided_at)
         since = time - (time.min() if len(time) else 0)
         clock = sensor * (since.max(initial=0) + self._rules.dead + 1) + since
-        order = stable_order(clock).astype(np.int32)
-        order = order[self._alive[sensor[order]]]
-        passages, passed, pulses = self._passages(crossings), order[order < crossed], order[order >= crossed]
+        order = stable_order(clock)
+        order = order[self._alive.take(sensor.take(order))]
+        crossing_of, pulse_of = order[order < crossed], order[order >= crossed]
+        order = np.concatenate((crossing_of, pulse_of))
+        return Sources(sensor.take(order), time.take(order), clock.take(order)), crossing_of, pulse_of - crossed
 
-        def on_side(back: bool) -> Columns:
-            own = pulses[(noise.channel[pulses - crossed] >= STRIPS) == back]
-            count = self._collect(passages, passed, back, len(own))
-            signals = Signals(*(column[: count + len(own)] for column in self._signals))
-            pulsed = own, noise.channel[own - crossed], noise.charge[own - crossed], 0, 0
-            for column, values in zip(signals, pulsed, strict=True):
-                column[count:] = values
-            found = trigger(signals, count, clock, self._rules)
-            source, largest = signals.source.take(found.signal), signals.source.take(found.largest)
-            error = np.rint(signals.jitter.take(found.signal) * (self._front_end.time_ns * PS_PER_NS)).astype(np.int64)
-            return {
-                "tick": (time.take(source) + error + TICK_PS // 2) // TICK_PS,
-                "module": sensor.take(source),
-                "channel": signals.channel.take(found.signal),
-                "charge": adc_counts(found.charge, self._front_end),
-                "crossing": np.where(largest < crossed, largest, -1),
-            }
+    def _passages(self, crossings: Crossings, rows: Array) -> Passages:
+        c, species = crossings, self._catalogue.table
+        kind = self._particles.kind.take(c.particle)
+        charge, mass, by = species.charge.take(kind), species.mass.take(kind), self._by.take(c.sensor)
+        columns = c.key_low, c.key_high, c.entry_x, c.entry_y, c.tx, c.ty, charge / c.qp, mass, charge, c.deposit, by
+        return Passages(*(column.take(rows) for column in columns))
 
-        return joined([on_side(False), on_side(True)])
-
-    def _passages(self, crossings: Crossings) -> Passages:
-        c, species, kind = crossings, self._catalogue.table, self._particles.kind[crossings.particle]
-        particle = species.charge[kind] / c.qp, species.mass[kind], species.charge[kind]
-        return Passages(
-            c.key_low, c.key_high, c.entry_x, c.entry_y, c.tx, c.ty, *particle, c.deposit, self._by[c.sensor]
-        )
-
-    def _collect(self, passages: Passages, order: Array, back: bool, spare: int) -> int:
-        """Fills the signals' columns, and returns how many there are. It leaves that many rows free after them."""
-        room = SIGNALS_PER_CROSSING * len(order) + 2 * MOST_STRIPS * WIDTH + spare
-        while True:
+    def _side(self, back: bool, passages: Passages, sources: Sources, noise: NoisePulses, pulse_of: Array) -> Array:
+        """Its digis, as `digitise` gives them."""
+        own = np.flatnonzero((noise.channel.take(pulse_of) >= STRIPS) == back)
+        room, count = SIGNALS_PER_CROSSING * len(passages.x) + MOST_STRIPS * WIDTH + len(own) + 1, NO_ROOM
+        while count == NO_ROOM:
             if len(self._signals.source) < room:
-                self._signals = allocate_signals(room + room // 2)
-            out = Signals(*(column[: len(column) - spare] for column in self._signals))
-            if (count := collect(passages, order, self._sides[back], *self._scratch, out)) != NO_ROOM:
-                return count
-            room = len(self._signals.source) + 1
+                self._signals, self._triggers = allocate_signals(2 * room), allocate_triggers(2 * room)
+            out = Signals(*(column[: len(column) - len(own)] for column in self._signals))
+            count, room = collect(passages, self._sides[back], *self._scratch, out), len(self._signals.source) + 1
+        signals, rows = Signals(*(column[: count + len(own)] for column in self._signals)), pulse_of[own]
+        pulses = own + len(passages.x), noise.channel[rows], noise.charge[rows], 0, 0
+        for column, values in zip(signals, pulses, strict=True):
+            column[count:] = values
+        return digitise(signals, count, sources, self._rules, self._triggers)

@@ -102,7 +102,7 @@ class SensorSimulation(Collider):
         return taken(particles, _in_order_within(self._particles.collision[: len(particles["event"])], wanted))
 
     def _particle_columns(self, generated: Generated, crossings: Crossings, with_hits: Array) -> Columns:
-        """By row. `with_hits` are the crossings that became hits."""
+        """By row. `with_hits` are the crossings that both sides of their sensor recorded."""
         particles, rows, numbers = self._particles, slice(generated.particles), generated.collisions["number"]
         collision, mother, origin = particles.collision[rows], particles.mother[rows], particles.origin[rows]
         ids, pdg = places_in_groups(collision, len(numbers))[1], self._catalogue.table.pdg[particles.kind[rows]]
@@ -143,7 +143,7 @@ class SensorSimulation(Collider):
         }
         named = {name: by_crossing[name] for name in names or by_crossing}
         # The −1 of a fake or of noise takes the value that is put last.
-        return {name: np.append(known, known.dtype.type(none))[crossing] for name, (known, none) in named.items()}
+        return {name: np.append(known, known.dtype.type(none)).take(crossing) for name, (known, none) in named.items()}
 
 
 class HitSimulation(SensorSimulation):
