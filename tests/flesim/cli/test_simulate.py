@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from flesim.cli import build_app
-from flesim.producers.cbm.export import simulate_hits
+from flesim.producers.cbm.export import simulate_digis, simulate_hits
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.stream.errors import BadInput
 from flesim.stream.io.fields import FieldSettings
@@ -134,11 +134,26 @@ def test_hits_are_the_same_for_any_threads_and_without_truth(tmp_path):
     assert hits["z"].min() == -14.5
 
 
+def test_digis_are_the_same_for_any_threads_and_without_truth(tmp_path):
+    common = ("--level", "digis", "--events", 200)
+    simulate(*common, "--out", tmp_path / "one.parquet")
+    simulate(*common, "--threads", 3, "--out", tmp_path / "three.parquet")
+    simulate(*common, "--set", "simulation.truth=false", "--out", tmp_path / "bare.parquet")
+    assert len(list(tmp_path.iterdir())) == 7
+    for name in ("parquet", "collisions.parquet", "particles.parquet"):
+        assert (tmp_path / f"three.{name}").read_bytes() == (tmp_path / f"one.{name}").read_bytes()
+    digis, bare = columns(tmp_path / "one.parquet"), columns(tmp_path / "bare.parquet")
+    assert list(bare) == ["time", "module", "channel", "charge"]
+    np.testing.assert_equal(bare, {name: digis[name] for name in bare})
+    np.testing.assert_array_equal(columns(tmp_path / "one.collisions.parquet")["event"], np.arange(200))
+
+
+@pytest.mark.parametrize(("level", "in_memory"), [("hits", simulate_hits), ("digis", simulate_digis)])
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "root"])
-def test_each_format_holds_the_hits_that_are_made_in_memory(tmp_path, suffix):
-    simulate("--level", "hits", "--events", 4, "--seed", 2, "--field-tesla", -1, "--out", tmp_path / f"h.{suffix}")
+def test_each_format_holds_what_is_made_in_memory(tmp_path, suffix, level, in_memory):
+    simulate("--level", level, "--events", 4, "--seed", 2, "--field-tesla", -1, "--out", tmp_path / f"h.{suffix}")
     made, read = (
-        simulate_hits(SimulationSettings(), FieldSettings(tesla=-1), 2, 4),
+        in_memory(SimulationSettings(), FieldSettings(tesla=-1), 2, 4),
         read_table(tmp_path / f"h.{suffix}"),
     )
     assert notes_of(read.schema) == notes_of(made.schema)
