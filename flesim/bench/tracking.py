@@ -17,6 +17,7 @@ from flesim.producers.cbm.digis.simulation import DigiSimulation
 from flesim.producers.cbm.export import simulate_digi_tables, simulate_hit_tables
 from flesim.producers.cbm.spectra import SPECTRA
 from flesim.stream.data.columns import Array
+from flesim.stream.data.sensors import STRIPS
 from flesim.stream.io.digis import DIGIS_TABLE, READ_OUT, DigisPiece
 from flesim.stream.io.hits import HITS_TABLE
 from flesim.stream.io.ordering import keyed
@@ -24,6 +25,7 @@ from flesim.stream.io.pieces import pieces
 
 CENTRAL, MINBIAS = 100, 2_000
 """Collisions."""
+_CROSSING = ["mc_event", "mc_particle", "module"]
 _ROWS = ("fast_primaries", "slow_primaries", "fast_secondaries", "slow_secondaries", "v0_daughters")
 
 
@@ -89,7 +91,10 @@ def _hit_figures(workload: Workload, preset: str, collisions: int, *overrides: s
     }
     hits = flesim.find_hits(digis)
     real: pa.Table = hits.filter(hits["mc_particle"].to_numpy() >= 0)
-    found = len(real.group_by(["mc_event", "mc_particle", "module"]).aggregate([]))
+    found = len(real.group_by(_CROSSING).aggregate([]))
+    ends = digis.group_by(_CROSSING).aggregate([("channel", "min"), ("channel", "max")])
+    on_both_sides = (ends["channel_min"].to_numpy() < STRIPS) & (ends["channel_max"].to_numpy() >= STRIPS)
+    figures["of_recorded"] = found / int(np.count_nonzero(on_both_sides & (ends["mc_particle"].to_numpy() >= 0)))
     figures |= {"hits": len(hits) / collisions, "fake": 1 - len(real) / len(hits), "found": found / crossings}
     for axis in "xy":
         residual = real[axis].to_numpy() - real[f"mc_{axis}"].to_numpy()
@@ -109,6 +114,7 @@ def hit_finder(workload: Workload) -> Iterator[Figure]:
         yield Figure(f"{name}: the stage", own["stage"], unit="µs a collision", beside=beside)
         yield Figure(f"{name}: hits", own["hits"], unit="a collision", beside=f"{own['fake']:.1%} fake")
         yield Figure(f"{name}: crossings found", 100 * own["found"], limits[0], unit="%")
+        yield Figure(f"{name}: of those with digis on both sides", 100 * own["of_recorded"], unit="%")
         for axis, limit in zip("xy", limits[1:], strict=True):
             yield Figure(
                 f"{name}: residual in {axis}", own[axis], limit, unit="µm", beside=f"pull {own[f'pull_{axis}']:.2f}"

@@ -106,14 +106,14 @@ class DigisPiece(Piece):
 
     def stretches(self) -> Iterator[tuple[int, Array, int]]:
         """The first row, the packed digis and the time of their tick 0. More than one only where the ticks run out."""
-        time, columns, edges = self.rows.keys, self.read_out(), [0, len(self.rows)]
+        time, (module, channel, charge), edges = self.rows.keys, self.read_out(), [0, len(self.rows)]
         if len(time) and time[-1] - time[0] >= (half := TICK_PS << (TICK_BITS - 1)):
             starts = np.flatnonzero(np.diff(time) > HIT_REACH_PS) + 1
             edges[1:1] = starts[np.diff((time[starts] - time[0]) // half, prepend=0) > 0].tolist()
         for first, stop in pairwise(edges):
             start_ps = (int(time[first]) + TICK_PS // 2) // TICK_PS * TICK_PS if len(time) else 0
             digis = np.frombuffer(pa.allocate_buffer(8 * (stop - first)), np.uint64)
-            _pack(time[first:stop], start_ps, *(column[first:stop] for column in columns), digis)
+            _pack(time[first:stop], start_ps, module[first:stop], channel[first:stop], charge[first:stop], digis)
             yield first, digis, start_ps
 
 

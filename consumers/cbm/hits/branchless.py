@@ -14,13 +14,15 @@ def mask_of(condition: Any) -> Any:
     return -int(condition)
 
 
-@intrinsic
-def _opaque(typing: Any, value: Any) -> Any:
+def _empty_assembly(typing: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         word = ir.IntType(64)
         return builder.asm(ir.FunctionType(word, [word]), "", "=r,0", values, side_effect=False)
 
     return types.int64(types.int64), generate
+
+
+_opaque = intrinsic(_empty_assembly)
 
 
 @compiled_as(mask_of)

@@ -98,6 +98,11 @@ def _strip(word: int) -> Any:
     return np.int64(word) >> CHANNEL_SHIFT & STRIPS - 1
 
 
+@inline
+def _count(word: int) -> Any:
+    return np.int64(word) & TOP_COUNT
+
+
 @kernel
 def sort_by_side(digis: Array, out: SortedDigis, fates: Array) -> bool:
     """False if they are not in order of time. `out.starts` has an entry for each side and three more."""
@@ -170,7 +175,7 @@ def _step(walk: _Walk, words: Array, rows: Array, right: Array, members: Array, 
         following,
         size,
         walk.ticks + (_tick(word) & walk.goes_on),
-        walk.counts + (np.int64(word) & TOP_COUNT & walk.goes_on),
+        walk.counts + (_count(word) & walk.goes_on),
         min(walk.earliest, _tick(word)),
         max(walk.latest, _tick(word)),
         mask_of(following != walk.digi),
@@ -221,7 +226,7 @@ def find_clusters(digis: SortedDigis, readout: Readout, links: Links, out: Clust
             if latest - earliest > LONGEST_CLUSTER_TICKS:
                 continue
             share, own = ONE / F(size), U(clusters)
-            offset = _offset(size, np.int64(head) & TOP_COUNT, np.int64(last) & TOP_COUNT, counts, readout.pedestal)
+            offset = _offset(size, _count(head), _count(last), counts, readout.pedestal)
             charge = (F(counts) + F(size) * readout.pedestal) * readout.charge_step
             out.measured[own, POSITION] = (F(_strip(head)) + HALF * F(size) + offset) * F(PITCH_CM)
             out.measured[own, VARIANCE] = readout.variances[U(size)]

@@ -182,7 +182,7 @@ def _fresh(dtype: Any, *shape: int) -> Array:
 def _variances() -> Array:
     """By a cluster's strips, as measured on the simulation. In a wide one the deposit varies along the path."""
     pitches = 0.1 * np.arange(STRIPS + 1) - 0.075
-    pitches[1:3] = 0.24, 0.14
+    pitches[1:3] = 0.21, 0.135
     return ((pitches * PITCH_CM) ** 2).astype(F)
 
 

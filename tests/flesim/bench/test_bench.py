@@ -71,7 +71,7 @@ def test_a_collision_has_its_size_on_the_wire(measured):
 
 
 @pytest.mark.parametrize(
-    ("group", "count"), [("tracker", 14), ("finders", 6), ("models", 8), ("tables", 7), ("python", 6)]
+    ("group", "count"), [("hits", 12), ("tracker", 14), ("finders", 6), ("models", 8), ("tables", 7), ("python", 6)]
 )
 def test_a_group_gives_all_its_figures(measured, group, count):
     assert len(measured(group)) == count
