@@ -32,7 +32,7 @@ FIRST, SIZE, MODULE, NUMBER = range(4, 8)
 STEPS_PER_TICK = 5
 """Clusters' and hits' times are whole numbers of these steps, so they do not depend on where the ticks count from."""
 LONGEST_CLUSTER_TICKS = 32
-USUAL_STRIPS = 4
+USUAL_STRIPS = 3
 """So many steps along a run are always taken, as a loop of a fixed length spares a wrong guess of its end."""
 STRIP_BITS = STRIPS.bit_length() - 1
 TOP_COUNT = (1 << CHARGE_BITS) - 1
@@ -196,13 +196,14 @@ def _offset(size: int, first: int, last: int, counts: int, pedestal: np.float32)
 
 
 @inline
-def _insert(keys: Array, order: Array, first: int, cluster: int, key: int) -> None:
-    """Clusters come nearly in order, as their first strips' times do."""
-    place = cluster
-    while place > first and keys[U(place - 1)] > key:
-        keys[U(place)], order[U(place)] = keys[U(place - 1)], order[U(place - 1)]
-        place -= 1
-    keys[U(place)], order[U(place)] = key, cluster
+def _sort(keys: Array, order: Array, first: int, stop: int) -> None:
+    """By insertion: clusters come nearly in order, as their first strips' times do."""
+    for cluster in range(first, stop):
+        place, key = cluster, keys[U(cluster)]
+        while place > first and keys[U(place - 1)] > key:
+            keys[U(place)], order[U(place)] = keys[U(place - 1)], order[U(place - 1)]
+            place -= 1
+        keys[U(place)], order[U(place)] = key, cluster
 
 
 @kernel
@@ -234,9 +235,10 @@ def find_clusters(digis: SortedDigis, readout: Readout, links: Links, out: Clust
             out.listed[own, FIRST], out.listed[own, SIZE] = filled, size
             out.listed[own, MODULE], out.listed[own, NUMBER] = side >> 1, NONE
             time = STEPS_PER_TICK * earliest + int(F(STEPS_PER_TICK * (ticks - size * earliest)) * share + HALF)
-            _insert(out.keys, out.order, out.starts[side], clusters, time << STRIP_BITS | _strip(head))
+            out.keys[own] = time << STRIP_BITS | _strip(head)
             clusters, filled = clusters + 1, filled + size
         out.starts[side + 1] = clusters
+        _sort(out.keys, out.order, out.starts[side], clusters)
         if filled - filled_before < kept:
             for row in rows:
                 fates[row] = fates[row] or ENDLESS
