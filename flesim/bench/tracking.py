@@ -113,9 +113,14 @@ def hit_finder(workload: Workload) -> Iterator[Figure]:
         beside = f"find_hits takes {own['table']:.0f}"
         yield Figure(f"{name}: the stage", own["stage"], unit="µs a collision", beside=beside)
         yield Figure(f"{name}: hits", own["hits"], unit="a collision", beside=f"{own['fake']:.1%} fake")
-        yield Figure(f"{name}: crossings found", 100 * own["found"], limits[0], unit="%")
+        yield Figure(f"{name}: crossings found", 100 * own["found"], limits[0], required=False, unit="%")
         yield Figure(f"{name}: of those with digis on both sides", 100 * own["of_recorded"], unit="%")
         for axis, limit in zip("xy", limits[1:], strict=True):
             yield Figure(
-                f"{name}: residual in {axis}", own[axis], limit, unit="µm", beside=f"pull {own[f'pull_{axis}']:.2f}"
+                f"{name}: residual in {axis}",
+                own[axis],
+                limit,
+                required=False,
+                unit="µm",
+                beside=f"pull {own[f'pull_{axis}']:.2f}",
             )

@@ -103,8 +103,8 @@ def track(
 
     Writes a tracks table, with each track's rows of the hits. Given truth, prints the efficiencies, ghosts, clones and
     momentum resolution. A table that does not record its magnetic field needs --field-tesla or --field-map.
-    The target is found from the table. --set takes `check_input` and the keys of `hit_finder`, `tracker`, `field` and
-    `target`.
+    The target is found from hits. For digis it is the one that the table records, or else the origin.
+    --set takes `check_input` and the keys of `hit_finder`, `tracker`, `field` and `target`.
     """
     prepare_for_kernels()
     from flesim.config import assembled
