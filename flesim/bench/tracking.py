@@ -26,6 +26,7 @@ from flesim.stream.io.pieces import pieces
 CENTRAL, MINBIAS = 100, 2_000
 """Collisions."""
 _CROSSING = ["mc_event", "mc_particle", "module"]
+_QUICK_FRONT_END = "simulation.detector.front_end.dead_time_ns=200"
 _ROWS = ("fast_primaries", "slow_primaries", "fast_secondaries", "slow_secondaries", "v0_daughters")
 
 
@@ -107,6 +108,7 @@ def hit_finder(workload: Workload) -> Iterator[Figure]:
     """A crossing is found if its particle leads both clusters of a hit. The stage's time includes the overlaps."""
     for name, own, is_held in (
         ("minbias at 10 MHz", _hit_figures(workload, "minbias", MINBIAS // 2), True),
+        ("dead for 200 ns", _hit_figures(workload, "minbias", MINBIAS // 2, _QUICK_FRONT_END), False),
         ("central", _hit_figures(workload, "central", CENTRAL), False),
     ):
         limits = (at_least(96), at_most(10), at_most(110)) if is_held else (UNBOUNDED,) * 3
@@ -114,7 +116,7 @@ def hit_finder(workload: Workload) -> Iterator[Figure]:
         yield Figure(f"{name}: the stage", own["stage"], unit="µs a collision", beside=beside)
         yield Figure(f"{name}: hits", own["hits"], unit="a collision", beside=f"{own['fake']:.1%} fake")
         yield Figure(f"{name}: crossings found", 100 * own["found"], limits[0], required=False, unit="%")
-        yield Figure(f"{name}: of those with digis on both sides", 100 * own["of_recorded"], unit="%")
+        yield Figure(f"{name}: of those seen on both sides", 100 * own["of_recorded"], unit="%")
         for axis, limit in zip("xy", limits[1:], strict=True):
             yield Figure(
                 f"{name}: residual in {axis}",
