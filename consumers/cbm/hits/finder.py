@@ -26,6 +26,7 @@ from flesim.consumers.cbm.hits.pairs import (
     HitOutput,
     Pairing,
     SensorPlaces,
+    SensorScratch,
     pair_clusters,
     sort_by_digit,
     write_hits,
@@ -155,7 +156,9 @@ class HitFinder:
         room = len(fates)
         while room <= 1 << PAIR_BITS:
             pairs, keys = self._records("pairs", room, 2, np.int32), self._space.column("hits", room, np.int64)[:room]
-            if (count := pair_clusters(clusters, self._sensors, self._pairing, pairs, keys, fates)) != NO_ROOM:
+            whole, reals = self._space.table("whole", 3, room, np.int32), self._space.table("reals", 2, room)
+            own = SensorScratch(whole[0], reals[0], reals[1], whole[1], whole[2])
+            if (count := pair_clusters(clusters, self._sensors, self._pairing, own, pairs, keys, fates)) != NO_ROOM:
                 return pairs, keys[:count]
             room *= 2
         raise BadInput(f"a slice's {len(fates):,} digis make over {room // 2:,} hits")

@@ -25,8 +25,8 @@ from flesim.stream.data.columns import Array
 from flesim.stream.data.digis import TICK_PS
 from flesim.stream.data.sensors import ACTIVE_WIDTH_CM, STEREO_SLOPE
 from flesim.stream.kernels.compile import inline
-from flesim.stream.kernels.functions import kernel
-from flesim.stream.kernels.lanes import HALF, F
+from flesim.stream.kernels.functions import kernel, real
+from flesim.stream.kernels.lanes import HALF, ZERO, F, Real, count, indices, load, pack, spread, where, width
 
 STEP_PS = TICK_PS // STEPS_PER_TICK
 PAIR_BITS = 29
@@ -58,6 +58,18 @@ class Pairing(NamedTuple):
     most_clusters: int
 
 
+class SensorScratch(NamedTuple):
+    """For one sensor."""
+
+    time: Array
+    """Its back clusters' in order, like the next two. The lowest 32 bits suffice within a window."""
+    position: Array
+    time_share: Array
+    front: Array
+    """Its pairs, like the next: places among its front clusters, and among its back ones."""
+    back: Array
+
+
 class HitOutput(NamedTuple):
     time: Array
     whole: Array
@@ -70,10 +82,10 @@ class HitOutput(NamedTuple):
 
 
 @inline
-def _across(front: np.float32, back: np.float32) -> np.float32:
+def _across(front: Real, back: Real) -> Real:
     """From a front cluster to a back one, by the shorter way round."""
-    distance = back - front
-    return F(distance - F(ACTIVE_WIDTH_CM) * np.rint(distance * F(1 / ACTIVE_WIDTH_CM)))
+    distance, whole = back - front, F(ACTIVE_WIDTH_CM)
+    return distance - where(distance > HALF * whole, whole, ZERO) + where(distance < -HALF * whole, whole, ZERO)
 
 
 @inline
@@ -93,15 +105,25 @@ def _may_be_crowded(keys: Array, start: int, place: int, stop: int, pairing: Pai
 
 @kernel
 def pair_clusters(
-    clusters: ClusterTable, sensors: SensorPlaces, pairing: Pairing, pairs: Array, hit_keys: Array, fates: Array
+    clusters: ClusterTable,
+    sensors: SensorPlaces,
+    pairing: Pairing,
+    own: SensorScratch,
+    pairs: Array,
+    hit_keys: Array,
+    fates: Array,
 ) -> int:
     """Fills rows of `pairs` with a front and a back cluster, and `hit_keys`. Returns how many, or NO_ROOM."""
-    keys, order, measured, count = clusters.keys, clusters.order, clusters.measured, 0
+    keys, order, measured, hits = clusters.keys, clusters.order, clusters.measured, 0
     for module in range(len(sensors.z)):
         start, middle, stop = clusters.starts[2 * module : 2 * module + 3]
         low = high = middle
         own_low = own_high = start
-        reach, first_pair = sensors.reach[module], count
+        reach, found = sensors.reach[module], 0
+        for place in range(middle, stop):
+            back, slot = U(order[U(place)]), U(place - middle)
+            own.time[slot], own.position[slot] = keys[U(place)] >> STRIP_BITS, measured[back, POSITION]
+            own.time_share[slot] = measured[back, TIME_SHARE]
         for place in range(start, middle):
             time, front = keys[U(place)] >> STRIP_BITS, U(order[U(place)])
             low = _first_from(keys, low, stop, time - pairing.window)
@@ -116,23 +138,27 @@ def pair_clusters(
                 for row in clusters.members[first : first + clusters.listed[front, SIZE]]:
                     fates[row] = CROWDED
                 continue
-            if count + high - low > len(hit_keys):
+            if hits + found + high - low > len(hit_keys):
                 return NO_ROOM
             position, share = measured[front, POSITION] + sensors.skew[module], measured[front, TIME_SHARE]
-            for other in range(low, high):
-                back, lag = U(order[U(other)]), F((keys[U(other)] >> STRIP_BITS) - time)
-                pairs[U(count), 0], pairs[U(count), 1] = place, other
-                is_in_time = lag * lag <= pairing.limit * (share + measured[back, TIME_SHARE])
-                count += is_in_time & (abs(_across(position, measured[back, POSITION])) <= reach)
-        for pair in range(first_pair, count):
-            one, two = U(pairs[U(pair), 0]), U(pairs[U(pair), 1])
+            for entry in range(low - middle, high - middle, width()):
+                lag = real(load(own.time, entry, high - middle) - np.int32(time))
+                is_in_time = lag * lag <= pairing.limit * (share + load(own.time_share, entry, high - middle))
+                is_inside = abs(_across(position, load(own.position, entry, high - middle))) <= reach
+                is_hit = is_in_time & is_inside & (indices(entry) < high - middle)
+                pack(own.front, spread(np.int32(place - start)), found, is_hit)
+                pack(own.back, indices(entry), found, is_hit)
+                found += count(is_hit)
+        for pair in range(hits, hits + found):
+            one, two = U(start + own.front[U(pair - hits)]), U(middle + own.back[U(pair - hits)])
             pairs[U(pair), 0], pairs[U(pair), 1] = order[one], order[two]
             front_share, back_share = measured[U(order[one]), TIME_SHARE], measured[U(order[two]), TIME_SHARE]
             time = keys[one] >> STRIP_BITS
             # The mean of all the digis of both
             shift = F((keys[two] >> STRIP_BITS) - time) * front_share / (front_share + back_share)
             hit_keys[U(pair)] = time + int(np.floor(shift + HALF)) << PAIR_BITS | pair
-    return count
+        hits += found
+    return hits
 
 
 @kernel
