@@ -304,14 +304,16 @@ class _Given:
         table, counts = self.found_hits(own, threads)
         hits = _Given(table, hits_table.HITS_TABLE, self.field, None, self._check)
         hits.target, hits.source, hits._input_rows = self.target, hits_in(self.source), self._input_rows
-        return hits, hits._tracker(settings), counts
+        return hits, hits._tracker(settings, of_digis=True), counts
 
-    def _tracker(self, settings: "TrackerSettings") -> "TableTracker":
+    def _tracker(self, settings: "TrackerSettings", of_digis: bool = False) -> "TableTracker":
         from flesim.consumers.cbm.checks.hits import check_hits
         from flesim.track import given_target
 
         named = given_target(self.target, self._notes)
-        target = self.remembered(settings, lambda: check_hits(self.start(), self.field, named, settings, self._check))
+        target = self.remembered(
+            settings, lambda: check_hits(self.start(), self.field, named, settings, self._check, of_digis)
+        )
         return _tracker(settings, self.field, target, _stamp(self.field.map))
 
     def hit_pieces(self, threads: int) -> Iterator["HitsPiece"]:

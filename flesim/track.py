@@ -261,7 +261,8 @@ class HitsOfFile:
             start = TableStart.of_file(self._ordered, chunks, HEAD_HITS)
         else:
             start = TableStart(hits_in(self._file.path), head_of(chunks, self.schema, HEAD_HITS), self.rows)
-        target = check_hits(start, self._field, self._target, settings.tracker, settings.check_input)
+        of_digis = self._hit_finder is not None
+        target = check_hits(start, self._field, self._target, settings.tracker, settings.check_input, of_digis)
         return TableTracker(settings.tracker, self._field, target), start, self._pieces(chain([start.head], chunks))
 
     def pieces(self) -> Iterator[HitsPiece]:
@@ -289,7 +290,7 @@ class HitsOfFile:
 
 def hits_in(digis: object) -> str:
     """What the checks call them."""
-    return f"the hits that the layout in hit_finder gives for {digis}"
+    return f"the hits of {digis}"
 
 
 def track_file(path: Path, out: Path, settings: TrackSettings, threads: int) -> str:

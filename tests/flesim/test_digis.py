@@ -145,7 +145,7 @@ def test_the_layout_the_front_end_and_the_target_come_from_settings_and_notes():
     tracks = flesim.find_tracks(digis, stations_cm=stations, threshold_e=5000, mass=0.2)
     assert flesim.tracking_figures(hits, tracks).efficiency["fast_primaries"] > 0.85
     assert flesim.find_hits(digis, target=(0, 0, 0))["z"].to_numpy().min() == 29.5
-    with pytest.raises(BadInput, match="the layout in hit_finder"):
+    with pytest.raises(BadInput, match="module numbers the sensors"):
         flesim.find_tracks(digis)
     with pytest.raises(BadInput, match="stations_cm"):
         flesim.find_hits(digis, stations_cm=(30, 20, 40))

@@ -60,17 +60,21 @@ _one_at_a_time = threading.Lock()
 
 
 class _Sample:
-    def __init__(self, piece: HitsPiece, settings: TrackerSettings) -> None:
-        self.piece = piece
+    def __init__(self, piece: HitsPiece, settings: TrackerSettings, of_digis: bool = False) -> None:
+        self.piece, self._of_digis = piece, of_digis
         self.hits, self.events = run_stages([HitEventBuilder(settings)], piece.for_chain(), StageTimes())
         self.sizes = np.diff(self.events.offsets)
 
     @cached_property
     def long_track(self) -> int:
-        """The hits that one has: three quarters of the well-filled stations, or LONG_TRACK_HITS."""
+        """The hits that one has: three quarters of the well-filled stations, or LONG_TRACK_HITS.
+
+        For digis it takes them all: in a wrong layout whole ladders move alike, which leaves ghosts of 4 or 5 hits.
+        """
         station = self.first_hits()[0]["station"]
         counts = np.bincount(station[(station >= 0) & (station < MOST_STATIONS)], minlength=1)
-        return min(3 * int(np.count_nonzero(counts > counts.max() / 4)) // 4, LONG_TRACK_HITS)
+        filled = int(np.count_nonzero(counts > counts.max() / 4))
+        return min(filled if self._of_digis else 3 * filled // 4, LONG_TRACK_HITS)
 
     def first_hits(self) -> tuple[Columns, Events]:
         """However long the last event is."""
@@ -110,14 +114,19 @@ class _Tracked(NamedTuple):
 
 
 def check_hits(
-    table: TableStart, field: FieldSettings, target: Target | None, settings: TrackerSettings, refuse: bool = True
+    table: TableStart,
+    field: FieldSettings,
+    target: Target | None,
+    settings: TrackerSettings,
+    refuse: bool = True,
+    of_digis: bool = False,
 ) -> Target:
     """Returns the target that is given, or else the one that the hits show. Raises Implausible, if it may refuse."""
     if refuse and field.is_zero:
         raise Implausible(f"{table.name}: tracks have no momentum in {field}. Name the field in which they bent.")
     if not len(table.head) or (target is not None and not refuse):
         return target or ORIGIN
-    check = _Check(table, field, target, settings)
+    check = _Check(table, field, target, settings, of_digis)
     for fault in check.faults():
         if refuse:
             raise Implausible(f"{table.name}: {fault}")
@@ -126,11 +135,11 @@ def check_hits(
 
 class _Check:
     def __init__(
-        self, table: TableStart, field: FieldSettings, named: Target | None, settings: TrackerSettings
+        self, table: TableStart, field: FieldSettings, named: Target | None, settings: TrackerSettings, of_digis: bool
     ) -> None:
         self._table, self._field, self._named, self._settings = table, field, named, settings
         self._timed = key_column(table.head.table.schema) == "time"
-        self.target = named or ORIGIN
+        self.target, self._of_digis = named or ORIGIN, of_digis
 
     def faults(self) -> Iterator[str]:
         """Settles `target` on the way."""
@@ -153,7 +162,7 @@ class _Check:
     def _samples(self) -> Iterator[_Sample]:
         seen = 0
         for piece in pieces(HitsPiece, [self._table.head], SAMPLE_HITS, self._table.name):
-            yield _Sample(piece, self._settings)
+            yield _Sample(piece, self._settings, self._of_digis)
             if (seen := seen + piece.core.stop - piece.core.start) > HEAD_HITS:
                 return
 
@@ -246,6 +255,11 @@ class _Check:
         return replace(rows, places=run.places[: len(rows)])
 
     def _cause(self, tracked: _Tracked) -> str:
+        if self._of_digis:
+            return (
+                "Check that module numbers the sensors that hit_finder.stations_cm and hit_finder.polar_angle_deg lay "
+                f"out, that channel counts front strips first, and that the digis were taken in {self._field}."
+            )
         sample = tracked.sample
         no_times = sample.piece.constant(np.nan, "f4")
         untimed = sample.hits.set_column(HITS.names.index("var_time"), "var_time", no_times)
