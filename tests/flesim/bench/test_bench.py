@@ -77,6 +77,13 @@ def test_a_group_gives_all_its_figures(measured, group, count):
     assert len(measured(group)) == count
 
 
+def test_the_hit_finder_s_figures_are_near_their_aims_and_fail_nothing(bench, tmp_path):
+    assert bench("hits", "--scale", "0.03", "--seed", "7")[0] == 0
+    figures = {row["name"]: row["value"] for row in json.loads((tmp_path / "out/bench.json").read_text())["figures"]}
+    assert len(figures) == 18 and 95 < figures["central: crossings found"] < 99
+    assert 5000 < figures["central: hits"] < 9000 and 9 < figures["minbias at 10 MHz: residual in x"] < 12
+
+
 def test_a_stream_of_real_processes_is_measured(measured, monkeypatch):
     monkeypatch.setattr("flesim.bench.streams.usable_cores", lambda: 2)
     assert list(measured("scaling")) == ["1 worker(s), storing nothing", "2 worker(s), storing nothing"]
