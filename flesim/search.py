@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -39,11 +39,13 @@ from flesim.track import (
     HitsOfFile,
     TableTracker,
     TrackedPiece,
-    TrackerStage,
     TrackingCounts,
     TrackSettings,
 )
 from flesim.views.progress import progress
+
+if TYPE_CHECKING:
+    from flesim.consumers.cbm.tracking.tracker import Tracker
 
 PIECE_TRACKS = 60_000
 
@@ -101,7 +103,7 @@ class TableSearch:
         kind = TracksPiece if self._tracker is None else HitsPiece
         return self._searched(kind.empty(schema))[0]
 
-    def _new_chain(self) -> tuple[Chain, TrackerStage | None]:
+    def _new_chain(self) -> tuple[Chain, "Tracker | None"]:
         settings, front = self._settings, () if self._tracker is None else self._tracker.new_stages()
         models, thresholds = {settings.channel: settings.model}, {settings.channel: settings.threshold}
         chain = make_chain(settings.finder, self._field, models, settings.device, thresholds, self._target, front=front)

@@ -6,26 +6,22 @@ from dataclasses import dataclass
 from dataclasses import field as attribute
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from flesim.consumers.cbm.chain import run_stages
 from flesim.consumers.cbm.checks.digis import HEAD_DIGIS, check_digis
-from flesim.consumers.cbm.checks.hits import HEAD_HITS, check_hits
 from flesim.consumers.cbm.checks.tracks import SAMPLE_TRACKS, TableStart
 from flesim.consumers.cbm.events import HitEventBuilder
 from flesim.consumers.cbm.settings import HitFinderSettings, TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
-from flesim.consumers.cbm.tracking.tracker import FoundTracks, Tracker
 from flesim.consumers.cbm.truth.track_figures import PARTICLE_COLUMNS, TrackingFigures, TrackingTally, TrueParticles
 from flesim.consumers.cbm.truth.track_labels import LABELS_FROM, TrackMatches, match_tracks, track_truth
 from flesim.digis import DigiCounts, TableHitFinder
 from flesim.stream.data.columns import Array, Columns
 from flesim.stream.data.geometry import NOTE, ORIGIN, Target
-from flesim.stream.data.hits import HitEvents
-from flesim.stream.data.tracks import TrackEvents
 from flesim.stream.errors import BadInput
 from flesim.stream.io.digis import DIGIS_TABLE, open_any
 from flesim.stream.io.fields import FieldSettings, field_for, field_notes
@@ -40,6 +36,9 @@ from flesim.stream.io.tracks import HITS_NOTE, TRACKS_TABLE
 from flesim.stream.settings import Section
 from flesim.stream.threads import map_in_threads
 from flesim.views.progress import progress
+
+if TYPE_CHECKING:
+    from flesim.consumers.cbm.tracking.tracker import FoundTracks, Tracker
 
 PIECE_HITS = 400_000
 MOST_CHECKED_HITS = 4_000_000
@@ -66,7 +65,7 @@ class TrackingCounts:
     flagged: int = 0
     first_flagged: list[int] = attribute(default_factory=list)
 
-    def add(self, piece: HitsPiece, found: FoundTracks) -> None:
+    def add(self, piece: HitsPiece, found: "FoundTracks") -> None:
         flagged = found.events.identity[found.oversized]
         self.hits += piece.core.stop - piece.core.start
         self.events += len(found.events)
@@ -93,33 +92,15 @@ class TrackingCounts:
             )
 
 
-class TrackerStage:
-    """The tracker in a chain. It keeps all that it last found, of which the next stage takes the tracks alone."""
-
-    takes = HitEvents
-
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker, self.laps = tracker, tracker.laps
-        self.found: FoundTracks
-
-    def warm_up(self) -> None:
-        self._tracker.warm_up()
-
-    def run(self, built: HitEvents, times: StageTimes) -> TrackEvents:
-        self.found = self._tracker.find(*built)
-        times.lap(self.laps[0])
-        return TrackEvents(self.found.tracks, self.found.events)
-
-
 class TrackedPiece(NamedTuple):
     piece: HitsPiece
-    found: FoundTracks
+    found: "FoundTracks"
     matches: TrackMatches | None
     truth: Columns
     """The tracks' own."""
 
     @classmethod
-    def labelled(cls, piece: HitsPiece, found: FoundTracks) -> "TrackedPiece":
+    def labelled(cls, piece: HitsPiece, found: "FoundTracks") -> "TrackedPiece":
         if (truth := piece.truth(LABELS_FROM)) is None:
             return cls(piece, found, None, {})
         matches = match_tracks(truth, found.events.offsets, found.hit_offsets, found.hit_rows)
@@ -150,14 +131,16 @@ class TableTracker:
     def __init__(self, settings: TrackerSettings, field: FieldSettings, target: Target) -> None:
         self.target, self._settings = target, settings
         self._field, self._notes = field.build(target), field_notes(field) | target.notes
-        self._idle: list[tuple[HitEventBuilder, TrackerStage]] = []
+        self._idle: list[tuple[HitEventBuilder, "Tracker"]] = []
 
     def notes(self, hits: int) -> dict[str, str]:
         """Of the tracks that are found in a table of so many hits."""
         return self._notes | {HITS_NOTE: str(hits)}
 
-    def new_stages(self) -> tuple[HitEventBuilder, TrackerStage]:
-        return HitEventBuilder(self._settings), TrackerStage(Tracker(self._settings, self._field, self.target))
+    def new_stages(self) -> tuple[HitEventBuilder, "Tracker"]:
+        from flesim.consumers.cbm.tracking.tracker import Tracker  # A search of tracks starts sooner without it
+
+        return HitEventBuilder(self._settings), Tracker(self._settings, self._field, self.target)
 
     def tables(
         self, pieces: Iterable[HitsPiece], threads: int, counts: TrackingCounts, tally: TrackingTally | None = None
@@ -256,6 +239,8 @@ class HitsOfFile:
 
     def checked(self) -> tuple[TableTracker, TableStart, Iterator[HitsPiece]]:
         """A tracker for them, what the check read of them, and all their pieces."""
+        from flesim.consumers.cbm.checks.hits import HEAD_HITS, check_hits
+
         settings, chunks = self._settings, self._chunks()
         if self._hit_finder is None:
             start = TableStart.of_file(self._ordered, chunks, HEAD_HITS)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 KERNELS = (
     "consumers/cbm/checks/test_checks.py::test_a_wrong_field_is_refused_and_the_right_one_suggested",
+    "consumers/cbm/hits",
     "consumers/cbm/test_events.py",
     "consumers/cbm/tracking/test_tracker.py",
     "consumers/cbm/decays/test_finder.py",
@@ -12,6 +13,7 @@ KERNELS = (
     "consumers/inference",
     "consumers/menu",
     "consumers/cbm/truth",
+    "producers/cbm/test_digi_simulation.py",
     "producers/cbm/test_source.py",
     "producers/gluex",
 )

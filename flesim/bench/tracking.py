@@ -14,7 +14,7 @@ from flesim.consumers.cbm.settings import HitFinderSettings
 from flesim.consumers.cbm.truth.track_figures import QUARTILES_IN_SIGMAS, TrackingFigures
 from flesim.digis import PIECE_DIGIS
 from flesim.producers.cbm.digis.simulation import DigiSimulation
-from flesim.producers.cbm.export import simulate_digi_tables, simulate_hit_tables
+from flesim.producers.cbm.export import simulate_tables
 from flesim.producers.cbm.spectra import SPECTRA
 from flesim.stream.data.columns import Array
 from flesim.stream.data.sensors import STRIPS
@@ -35,7 +35,7 @@ def _tracked(
 ) -> tuple[float, TrackingFigures]:
     """In µs a collision."""
     settings, collisions = workload.settings(preset, *overrides), workload.sized(collisions)
-    tables = simulate_hit_tables(settings.simulation, settings.field, workload.seed, collisions)
+    tables = simulate_tables("hits", settings.simulation, settings.field, workload.seed, collisions)
     hits = tables["hits"].drop_columns("event").sort_by("time") if as_stream else tables["hits"]
     hits = HITS_TABLE.conformed(hits, "hits").combine_chunks().replace_schema_metadata(hits.schema.metadata)
     find = partial(flesim.find_tracks, hits)
@@ -77,7 +77,7 @@ def _width(values: Array) -> float:
 
 def _hit_figures(workload: Workload, preset: str, collisions: int, *overrides: str) -> dict[str, float]:
     settings, collisions = workload.settings(preset, *overrides), workload.sized(collisions)
-    tables = simulate_digi_tables(settings.simulation, settings.field, workload.seed, collisions)
+    tables = simulate_tables("digis", settings.simulation, settings.field, workload.seed, collisions)
     digis = tables["digis"].combine_chunks()
     times_ps = np.rint(tables["collisions"]["time"].to_numpy() * 1000).astype(np.int64)
     simulation = DigiSimulation(settings.simulation, settings.magnet(), workload.seed, collisions)

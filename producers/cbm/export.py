@@ -21,7 +21,7 @@ from flesim.producers.cbm.plan import PS_PER_NS, BeamPlan, tracks_per_collision
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.producers.cbm.simulation import Simulation
 from flesim.stream.data.field import Field
-from flesim.stream.data.geometry import ORIGIN, Target
+from flesim.stream.data.geometry import Target
 from flesim.stream.data.tracks import SLICE_TRACKS
 from flesim.stream.io.fields import FieldSettings, field_notes
 from flesim.stream.io.formats import noted
@@ -99,64 +99,16 @@ def export(
     return writers[level].rows
 
 
-def simulate_hits(
-    settings: SimulationSettings,
-    field: FieldSettings,
-    seed: int,
-    collisions: int,
-    target: Target = ORIGIN,
-    generator: Generator | None = None,
-) -> pa.Table:
-    """The hits table that `export` writes, in memory."""
-    return simulate_hit_tables(settings, field, seed, collisions, target, generator)["hits"]
-
-
-def simulate_hit_tables(
-    settings: SimulationSettings,
-    field: FieldSettings,
-    seed: int,
-    collisions: int,
-    target: Target = ORIGIN,
-    generator: Generator | None = None,
-) -> dict[str, pa.Table]:
-    """The `hits`, the `collisions` and, with the truth, the `particles`."""
-    tables = _in_memory("hits", settings, field, seed, collisions, target, generator)
-    return {name: table.combine_chunks() for name, table in tables.items()}
-
-
-def simulate_digis(
-    settings: SimulationSettings,
-    field: FieldSettings,
-    seed: int,
-    collisions: int,
-    target: Target = ORIGIN,
-    generator: Generator | None = None,
-) -> pa.Table:
-    """The digis table that `export` writes, in memory."""
-    return simulate_digi_tables(settings, field, seed, collisions, target, generator)["digis"]
-
-
-def simulate_digi_tables(
-    settings: SimulationSettings,
-    field: FieldSettings,
-    seed: int,
-    collisions: int,
-    target: Target = ORIGIN,
-    generator: Generator | None = None,
-) -> dict[str, pa.Table]:
-    """The `digis`, the `collisions` and, with the truth, the `particles`. Their columns come in chunks."""
-    return _in_memory("digis", settings, field, seed, collisions, target, generator)
-
-
-def _in_memory(
+def simulate_tables(
     level: str,
     settings: SimulationSettings,
     field: FieldSettings,
     seed: int,
     collisions: int,
-    target: Target,
-    generator: Generator | None,
+    target: Target = ORIGIN,
+    generator: Generator | None = None,
 ) -> dict[str, pa.Table]:
+    """What `export` writes, in memory: that level's table, the `collisions` and, with the truth, the `particles`."""
     collisions = collisions if generator is None else min(collisions, len(generator))
     with ThreadPoolExecutor(1) as pool:
         batches = list(_BATCHES[level](pool, 1, settings, field.build(target), seed, collisions, generator))

@@ -6,7 +6,7 @@ import flesim
 from flesim import digis as finding
 from flesim import track
 from flesim.config import load_settings
-from flesim.producers.cbm.export import simulate_digis
+from flesim.producers.cbm.export import simulate_tables
 from flesim.stream.data.geometry import Target
 from flesim.stream.errors import BadInput
 from flesim.stream.io import ordering, parquet
@@ -20,7 +20,9 @@ READ_OUT = ["time", "module", "channel", "charge"]
 
 def simulated(collisions, *overrides, target=(0, 0, 0)):
     settings = load_settings("minbias", overrides)
-    return simulate_digis(settings.simulation, settings.field, 4, collisions, Target.at(target)).combine_chunks()
+    return simulate_tables("digis", settings.simulation, settings.field, 4, collisions, Target.at(target))[
+        "digis"
+    ].combine_chunks()
 
 
 @pytest.fixture(scope="module")

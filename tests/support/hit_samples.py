@@ -9,7 +9,7 @@ import pyarrow as pa
 from flesim.config import load_settings
 from flesim.consumers.cbm.settings import TrackerSettings
 from flesim.consumers.cbm.tracking.tracker import Tracker
-from flesim.producers.cbm.export import simulate_hits
+from flesim.producers.cbm.export import simulate_tables
 from flesim.stream.data.hits import CLUSTERS, HITS
 from flesim.stream.data.tracks import Events
 
@@ -29,7 +29,7 @@ class HitSample(NamedTuple):
 @functools.cache
 def hit_sample(collisions, *overrides):
     settings = load_settings("central", overrides)
-    table = simulate_hits(settings.simulation, settings.field, 11, collisions).sort_by("event")
+    table = simulate_tables("hits", settings.simulation, settings.field, 11, collisions)["hits"].sort_by("event")
     columns = {name: table[name].to_numpy() for name in table.column_names}
     columns["time"] = np.rint(columns["time"] * 1e3).astype(np.int64)
     columns |= {name: np.unique(columns[name], return_inverse=True)[1].astype(np.int32) for name in CLUSTERS}

@@ -54,6 +54,9 @@ HEAPED_HITS = 50_000
 QUICKEST_TRACK_NS = 0.02
 """From a track's first hit to its last. Light takes a hundred times as long."""
 HIGHEST_TYPICAL_GEV = 10.0
+UNUSED_STATION = 0.3
+"""Of a typical station's share of hits on tracks."""
+MOST_DEAD_STATIONS = 2
 RUN_HITS = 100
 
 _one_at_a_time = threading.Lock()
@@ -236,6 +239,8 @@ class _Check:
         if len(qp) >= 4 * ENOUGH and (momentum := 1 / max(median(np.abs(qp)), 1e-9)) > HIGHEST_TYPICAL_GEV:
             note = f"a typical track has {momentum:.3g} GeV/c in {self._field}"
             warnings.warn(f"{name}: {note}. Check that the field is in T, not kilogauss", stacklevel=1)
+        for note in _station_notes(tracked):
+            warnings.warn(f"{name}: {note}", stacklevel=1)
         place = None if self._named is None else self._meeting(tracked, self._named)
         if place is not None and np.abs(np.subtract(place.place, self.target.place)).max() > NEAR_CM / 2:
             note = f"its tracks meet at about {place}, but the target is taken to be at {self.target}"
@@ -272,6 +277,21 @@ class _Check:
             f"Check that they were taken in {self._field}, with the target at {self.target}; that x, y and z are in "
             "cm, with the beam along +z; and that event numbers the collisions."
         )
+
+
+def _station_notes(tracked: _Tracked) -> Iterator[str]:
+    station = columns_of(tracked.sample.hits, ["station"])["station"]
+    used = np.bincount(station[tracked.found.hit_rows], minlength=MOST_STATIONS)
+    given = tracked.sample.first_hits()[0]["station"]
+    hits = np.bincount(given[(given >= 0) & (given < MOST_STATIONS)], minlength=MOST_STATIONS)
+    (filled,) = (hits >= 4 * ENOUGH).nonzero()
+    if not len(filled):
+        return
+    shares = used[filled] / hits[filled]
+    for unused in filled[shares < UNUSED_STATION * np.median(shares)]:
+        yield f"few of station {unused}'s hits lie on tracks. Check its clock and its place"
+    if (empty := np.count_nonzero(hits[filled[0] : filled[-1]] == 0)) > MOST_DEAD_STATIONS:
+        yield f"{empty} station numbers are left out. Each counts as a dead station's material: number them in a row"
 
 
 @lru_cache(maxsize=2)

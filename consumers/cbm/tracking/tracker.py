@@ -138,6 +138,8 @@ class Tracker:
     """Holds scratch memory, so each thread needs its own. An event's tracks depend on its own hits alone."""
 
     takes, laps = HitEvents, ("tracking",)
+    found: FoundTracks
+    """All that the last `run` found, of which the next stage takes the tracks alone."""
 
     def __init__(self, settings: TrackerSettings, field: Field, target: Target = ORIGIN) -> None:
         """`field` counts from the target. Hits and tracks are in the user's coordinates."""
@@ -153,7 +155,7 @@ class Tracker:
         self.find(pa.RecordBatch.from_pylist([], HITS), Events(np.zeros(0, np.int64), np.zeros(1, np.int64)))
 
     def run(self, built: HitEvents, times: StageTimes) -> TrackEvents:
-        found = self.find(*built)
+        self.found = found = self.find(*built)
         times.lap("tracking")
         return TrackEvents(found.tracks, found.events)
 

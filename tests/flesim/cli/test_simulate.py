@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from flesim.cli import build_app
-from flesim.producers.cbm.export import simulate_digis, simulate_hits
+from flesim.producers.cbm.export import simulate_tables
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.stream.errors import BadInput
 from flesim.stream.io.fields import FieldSettings
@@ -148,7 +148,7 @@ def test_digis_are_the_same_for_any_threads_and_without_truth(tmp_path):
     np.testing.assert_array_equal(columns(tmp_path / "one.collisions.parquet")["event"], np.arange(200))
 
 
-@pytest.mark.parametrize(("level", "in_memory"), [("hits", simulate_hits), ("digis", simulate_digis)])
+@pytest.mark.parametrize(("level", "in_memory"), [("hits", simulate_tables), ("digis", simulate_tables)])
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "root"])
 def test_each_format_holds_what_is_made_in_memory(tmp_path, suffix, level, in_memory):
     simulate("--level", level, "--events", 4, "--seed", 2, "--field-tesla", -1, "--out", tmp_path / f"h.{suffix}")

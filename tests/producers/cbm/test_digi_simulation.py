@@ -11,7 +11,7 @@ from scipy import stats
 from flesim.producers.cbm.digis.charge import Passages, Signals, allocate_scratch, allocate_signals, collect, side_of
 from flesim.producers.cbm.digis.front_end import Sources, allocate_triggers, digitise, electronics_of
 from flesim.producers.cbm.digis.simulation import DigiSimulation
-from flesim.producers.cbm.export import simulate_digi_tables, simulate_digis
+from flesim.producers.cbm.export import simulate_tables
 from flesim.producers.cbm.material import electron_range
 from flesim.producers.cbm.settings import FrontEndSettings, SiliconSettings, SimulationSettings
 from flesim.stream.data.columns import joined
@@ -39,8 +39,8 @@ DEPOSIT_E = 90e3 / 3.57
 
 
 def run(count, tesla=None, generator=None, **settings):
-    made = simulate_digi_tables(
-        SimulationSettings(**settings), FieldSettings(tesla=tesla), 1, count, Target(), generator
+    made = simulate_tables(
+        "digis", SimulationSettings(**settings), FieldSettings(tesla=tesla), 1, count, Target(), generator
     )
     return SimpleNamespace(
         **{
@@ -282,7 +282,10 @@ def test_a_dead_station_gives_no_digis_and_changes_no_others(central):
 
 def test_a_shifted_target_moves_only_the_truth():
     settings, field, target = SimulationSettings(), FieldSettings(), Target(x=1, y=-2, z=-44)
-    here, there = simulate_digis(settings, field, 1, 5), simulate_digis(settings, field, 1, 5, target)
+    here, there = (
+        simulate_tables("digis", settings, field, 1, 5)["digis"],
+        simulate_tables("digis", settings, field, 1, 5, target)["digis"],
+    )
     assert Target.noted(notes_of(there.schema)) == target
     for name, shift in {"mc_x": 1, "mc_y": -2, "channel": 0}.items():
         np.testing.assert_allclose(there[name].to_numpy(), here[name].to_numpy() + shift, atol=1e-5)

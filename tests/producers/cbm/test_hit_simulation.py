@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from flesim.producers.cbm.export import simulate_hit_tables, simulate_hits
+from flesim.producers.cbm.export import simulate_tables
 from flesim.producers.cbm.hits.clusters import make_hits
 from flesim.producers.cbm.hits.crossings import allocate_crossings
 from flesim.producers.cbm.hits.simulation import CLUSTER_BITS, HitSimulation
@@ -27,8 +27,8 @@ APART = {"pile_up": False}
 
 
 def run(count, tesla=None, generator=None, **settings):
-    tables = simulate_hit_tables(
-        SimulationSettings(**settings), FieldSettings(tesla=tesla), 1, count, generator=generator
+    tables = simulate_tables(
+        "hits", SimulationSettings(**settings), FieldSettings(tesla=tesla), 1, count, generator=generator
     )
     return SimpleNamespace(**{name: columns(table.combine_chunks().to_batches()[0]) for name, table in tables.items()})
 
@@ -257,7 +257,10 @@ def test_a_dead_station_gives_no_hits_and_keeps_its_material(central):
 
 def test_a_shifted_target_moves_every_position():
     settings, field, target = SimulationSettings(), FieldSettings(tesla=-1), Target(x=1, y=-2, z=-44)
-    here, there = simulate_hits(settings, field, 1, 5), simulate_hits(settings, field, 1, 5, target)
+    here, there = (
+        simulate_tables("hits", settings, field, 1, 5)["hits"],
+        simulate_tables("hits", settings, field, 1, 5, target)["hits"],
+    )
     assert Target.noted(notes_of(there.schema)) == target
     for name, shift in {"x": 1, "mc_x": 1, "y": -2, "mc_y": -2, "z": -44, "mc_tx": 0}.items():
         np.testing.assert_allclose(there[name].to_numpy(), here[name].to_numpy() + shift, atol=1e-5)
@@ -271,7 +274,9 @@ def test_embedded_particles_leave_hits():
 
 @pytest.mark.parametrize("count", [0, 3])
 def test_no_particles_give_no_hits(count):
-    assert len(simulate_hits(SimulationSettings(), FieldSettings(), 1, count, generator=Gun(count))) == 0
+    assert (
+        len(simulate_tables("hits", SimulationSettings(), FieldSettings(), 1, count, generator=Gun(count))["hits"]) == 0
+    )
 
 
 def test_crossings_say_what_each_sensor_is_given():

@@ -136,3 +136,14 @@ def test_the_setting_comes_before_the_note_and_the_note_before_the_hits(hits):
     assert target_of(with_note, target=(0, 0, 0.2)) == Target(z=0.2)
     with pytest.warns(UserWarning, match="meet at about"):
         target_of(hits, target=(0, 0, 3))
+
+
+def test_a_station_that_tracks_do_not_use_is_named(hits):
+    late = changed(hits, time=lambda time: time + 40 * (hits["station"].to_numpy() == 3))
+    with pytest.warns(UserWarning, match="few of station 3's hits"):
+        flesim.find_tracks(late, **FIELD)
+
+
+def test_gaps_in_the_stations_numbers_are_named(hits):
+    with pytest.warns(UserWarning, match="7 station numbers are left out"):
+        flesim.find_tracks(changed(hits, station=lambda station: 2 * station), **FIELD)
