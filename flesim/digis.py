@@ -21,7 +21,7 @@ from flesim.stream.io.ordering import KeyedRows
 from flesim.stream.io.pieces import pieces
 from flesim.stream.threads import map_in_threads
 
-PIECE_DIGIS = 150_000
+PIECE_DIGIS = 200_000
 """More would spend less on the overlaps, but no longer fit the processor's cache."""
 
 _CAUSES = {
