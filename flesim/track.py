@@ -131,7 +131,7 @@ class TableTracker:
     def __init__(self, settings: TrackerSettings, field: FieldSettings, target: Target) -> None:
         self.target, self._settings = target, settings
         self._field, self._notes = field.build(target), field_notes(field) | target.notes
-        self._idle: list[tuple[HitEventBuilder, "Tracker"]] = []
+        self._idle: list[tuple[HitEventBuilder, Tracker]] = []
 
     def notes(self, hits: int) -> dict[str, str]:
         """Of the tracks that are found in a table of so many hits."""

@@ -21,7 +21,7 @@ from flesim.producers.cbm.plan import PS_PER_NS, BeamPlan, tracks_per_collision
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.producers.cbm.simulation import Simulation
 from flesim.stream.data.field import Field
-from flesim.stream.data.geometry import Target
+from flesim.stream.data.geometry import ORIGIN, Target
 from flesim.stream.data.tracks import SLICE_TRACKS
 from flesim.stream.io.fields import FieldSettings, field_notes
 from flesim.stream.io.formats import noted

@@ -84,6 +84,8 @@ class SiliconSettings(Section):
 
 
 class FrontEndSettings(FrontEnd):
+    noise_e: float = Field(default=1000.0, ge=0, le=10_000)
+    """The σ of a channel's charge."""
     zero_noise_rate: Hertz = Field(default=2e6, ge=0, le=20e6)
     """A channel's noise digis come at this rate times exp(−threshold² / 2σ²). With 0 there are none."""
     shaping_ns: float = Field(default=80.0, ge=1, le=500)

@@ -42,8 +42,6 @@ class FrontEnd(Section):
     """The least charge that makes a digi."""
     range_e: float = Field(default=75_000.0, ge=1000, le=1e6)
     """What the ADC's 32 counts span, from the threshold up. The last count also takes all that is beyond."""
-    noise_e: float = Field(default=1000.0, ge=0, le=10_000)
-    """The σ of a channel's charge."""
     time_ns: float = Field(default=5.0, ge=0, le=10)
     """The σ of a digi's time, before it is rounded to the nearest tick."""
 
