@@ -148,12 +148,12 @@ def test_digis_are_the_same_for_any_threads_and_without_truth(tmp_path):
     np.testing.assert_array_equal(columns(tmp_path / "one.collisions.parquet")["event"], np.arange(200))
 
 
-@pytest.mark.parametrize(("level", "in_memory"), [("hits", simulate_tables), ("digis", simulate_tables)])
+@pytest.mark.parametrize("level", ["hits", "digis"])
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "root"])
-def test_each_format_holds_what_is_made_in_memory(tmp_path, suffix, level, in_memory):
+def test_each_format_holds_what_is_made_in_memory(tmp_path, suffix, level):
     simulate("--level", level, "--events", 4, "--seed", 2, "--field-tesla", -1, "--out", tmp_path / f"h.{suffix}")
     made, read = (
-        in_memory(SimulationSettings(), FieldSettings(tesla=-1), 2, 4),
+        simulate_tables(level, SimulationSettings(), FieldSettings(tesla=-1), 2, 4)[level],
         read_table(tmp_path / f"h.{suffix}"),
     )
     assert notes_of(read.schema) == notes_of(made.schema)
