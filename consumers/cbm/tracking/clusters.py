@@ -12,9 +12,8 @@ from flesim.stream.data.columns import Array, Columns
 
 STEP_CM, SENSOR_STEP_CM = 5e-4, 0.01
 """Hits share a cluster if they agree so closely across its strips, and in z. Strips are 58 µm apart."""
-STEREO_CORRELATION, STRIP_ELONGATION = 0.3, 2.0
-"""A hit has a back cluster if its x and y are so correlated, and a front one also if σy is so many times σx. Any other
-is taken for a pixel's, and shares nothing."""
+STEREO_CORRELATION = 0.3
+"""Where x and y are less correlated, the errors do not show the stereo angle, and only front clusters are inferred."""
 
 
 def cluster_ids(hits: Columns, offsets: Array) -> Columns:
@@ -23,7 +22,7 @@ def cluster_ids(hits: Columns, offsets: Array) -> Columns:
     event = np.repeat(np.arange(len(bounds) - 1) << 36, np.diff(bounds))
     with np.errstate(all="ignore"):
         is_stereo = hits["cov_xy"] ** 2 > STEREO_CORRELATION**2 * hits["var_x"] * hits["var_y"]
-        is_strip = {"front": is_stereo | (hits["var_y"] > STRIP_ELONGATION**2 * hits["var_x"]), "back": is_stereo}
+        is_known = {"front": np.ones_like(is_stereo), "back": is_stereo}
         across = {"front": hits["x"], "back": hits["x"] - hits["y"] * hits["var_x"] / hits["cov_xy"]}
         sensor = (1 << 35) | (_steps(hits["z"], SENSOR_STEP_CM, 15) << 20)
         strips = {side: sensor | _steps(place, STEP_CM, 20) for side, place in across.items()}
@@ -31,7 +30,7 @@ def cluster_ids(hits: Columns, offsets: Array) -> Columns:
     for side, implied in strips.items():
         is_given = hits[side] >= 0
         numbers = pa.array(event | np.where(is_given, hits[side], implied)).dictionary_encode().indices
-        ids[side] = np.where(is_given | is_strip[side], numbers.to_numpy(), np.int32(-1))
+        ids[side] = np.where(is_given | is_known[side], numbers.to_numpy(), np.int32(-1))
     return ids
 
 

@@ -177,7 +177,8 @@ def test_noise_gives_few_tracks_however_near_the_target(target_z):
 def test_fakes_are_told_apart_with_neither_cluster_ids_nor_cov_xy():
     sample = hit_sample(10)
     nothing = dict.fromkeys(CLUSTERS, np.full_like(sample.columns["front"], -1))
-    efficiency, ghosts, _ = shares(sample, find(sample, cov_xy=0 * sample.columns["cov_xy"], **nothing))
+    round_errors = {"cov_xy": 0 * sample.columns["cov_xy"], "var_x": sample.columns["var_y"]}
+    efficiency, ghosts, _ = shares(sample, find(sample, **round_errors, **nothing))
     assert efficiency > 0.98 and ghosts < 0.02
 
 
