@@ -19,7 +19,7 @@ from flesim.stream.io.fields import FieldSettings, field_notes
 from flesim.stream.io.formats import FLAGGED, Notes
 from flesim.stream.io.ordering import KeyedRows
 from flesim.stream.io.pieces import pieces
-from flesim.stream.threads import map_in_threads
+from flesim.stream.threads import ObjectPool, map_in_threads
 
 PIECE_DIGIS = 200_000
 """More would spend less on the overlaps, but no longer fit the processor's cache."""
@@ -54,10 +54,10 @@ class TableHitFinder:
     """Safe to share between threads: each piece borrows a hit finder."""
 
     def __init__(self, settings: HitFinderSettings, field: FieldSettings, target: Target) -> None:
-        self._settings, self._field, self._target = settings, field.build(target), target
+        self._field = field.build(target)
         self.notes = field_notes(field) | {NOTE: "/".join(map(repr, target.place))}
         """Of the hits. They name even the origin, as the sensors were placed from there."""
-        self._idle: list[HitFinder] = []
+        self._finders = ObjectPool(lambda: HitFinder(settings, self._field, target))
 
     def chunks(
         self, digis: Iterable[KeyedRows], source: object, threads: int, counts: DigiCounts
@@ -76,12 +76,8 @@ class TableHitFinder:
 
     def _found(self, piece: DigisPiece) -> tuple[list[tuple[pa.Table, Array]], Array]:
         """The core's hits with their times in ps, and how many of its digis had each fate."""
-        try:
-            finder = self._idle.pop()
-        except IndexError:
-            finder = HitFinder(self._settings, self._field, self._target)
-        stretches = [(first, finder.find(digis, start_ps)) for first, digis, start_ps in piece.stretches()]
-        self._idle.append(finder)
+        with self._finders.borrowed() as finder:
+            stretches = [(first, finder.find(digis, start_ps)) for first, digis, start_ps in piece.stretches()]
         fates = np.concatenate([found.fates for _, found in stretches])[piece.core]
         by_fate = np.bincount(fates[fates.view(np.int8) != 0], minlength=CROWDED + 1)
         by_fate[0] = len(fates) - by_fate.sum()

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from pydantic import Field, field_validator
 
 from flesim.consumers.cbm.chain import Chain, SearchCounts
-from flesim.consumers.cbm.checks.tracks import TableStart, check_tracks
+from flesim.consumers.cbm.checks.table_start import TableStart
+from flesim.consumers.cbm.checks.tracks import check_tracks
 from flesim.consumers.cbm.decays.finder import Found
 from flesim.consumers.cbm.settings import FinderSettings
 from flesim.consumers.cbm.truth.matching import MatchedTruth
@@ -34,7 +35,7 @@ from flesim.stream.io.ordering import KeyedRows, OrderedTable
 from flesim.stream.io.pieces import Piece, TracksPiece, pieces, with_distinct_mothers
 from flesim.stream.io.tables import TableWriter
 from flesim.stream.io.tracks import TRUTH, TracksFile
-from flesim.stream.threads import map_in_threads
+from flesim.stream.threads import ObjectPool, map_in_threads
 from flesim.track import (
     HitsOfFile,
     TableTracker,
@@ -83,7 +84,7 @@ class TableSearch:
     ) -> None:
         self._settings, self._channel, self._target = settings, CHANNELS[settings.channel], target
         self._field, self._notes, self._tracker = field.build(target), field_notes(field) | target.notes, tracker
-        self._idle = [self._new_chain()]
+        self._chains = ObjectPool(self._new_chain, ready=1)
         self._schemas: dict[bool, pa.Schema] = {}
 
     def tables(
@@ -110,22 +111,16 @@ class TableSearch:
         return chain, front[-1] if front else None
 
     def _searched(self, piece: Piece) -> tuple[pa.Table, SearchCounts, TrackedPiece | None]:
-        try:
-            chain, tracker = self._idle.pop()
-        except IndexError:
-            chain, tracker = self._new_chain()
-        if isinstance(piece, HitsPiece) and tracker is not None:
+        with self._chains.borrowed() as (chain, tracker):
+            if isinstance(piece, HitsPiece) and tracker is not None:
+                found = chain.run(piece.for_chain())
+                tracked = TrackedPiece.labelled(piece, tracker.found)
+                truth = with_distinct_mothers(tracked.truth) if TRUTH[0] in tracked.truth else None
+                return self._table(found, None, truth), SearchCounts.of(found), tracked
+            assert isinstance(piece, TracksPiece)
             found = chain.run(piece.for_chain())
-            tracked = TrackedPiece.labelled(piece, tracker.found)
-            truth = with_distinct_mothers(tracked.truth) if TRUTH[0] in tracked.truth else None
-            result = self._table(found, None, truth), SearchCounts.of(found), tracked
-            self._idle.append((chain, tracker))
-            return result
-        assert isinstance(piece, TracksPiece)
-        found = chain.run(piece.for_chain())
-        table = self._table(found, piece.rows, piece.truth())
-        self._idle.append((chain, tracker))
-        return table, SearchCounts.of(found, piece.core.stop - piece.core.start), None
+            table = self._table(found, piece.rows, piece.truth())
+            return table, SearchCounts.of(found, piece.core.stop - piece.core.start), None
 
     def _table(self, found: Found, rows: KeyedRows | None, truth: Columns | None) -> pa.Table:
         """`rows` are the tracks', if they are a table's."""

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from flesim.consumers.cbm.chain import run_stages
 from flesim.consumers.cbm.checks.digis import HEAD_DIGIS, check_digis
-from flesim.consumers.cbm.checks.tracks import SAMPLE_TRACKS, TableStart
+from flesim.consumers.cbm.checks.table_start import SAMPLE_TRACKS, TableStart
 from flesim.consumers.cbm.events import HitEventBuilder
 from flesim.consumers.cbm.settings import HitFinderSettings, TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
@@ -34,7 +34,7 @@ from flesim.stream.io.pieces import pieces
 from flesim.stream.io.tables import TableWriter, open_table, read_table
 from flesim.stream.io.tracks import HITS_NOTE, TRACKS_TABLE
 from flesim.stream.settings import Section
-from flesim.stream.threads import map_in_threads
+from flesim.stream.threads import ObjectPool, map_in_threads
 from flesim.views.progress import progress
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class TableTracker:
     def __init__(self, settings: TrackerSettings, field: FieldSettings, target: Target) -> None:
         self.target, self._settings = target, settings
         self._field, self._notes = field.build(target), field_notes(field) | target.notes
-        self._idle: list[tuple[HitEventBuilder, Tracker]] = []
+        self._stages = ObjectPool(self.new_stages)
 
     def notes(self, hits: int) -> dict[str, str]:
         """Of the tracks that are found in a table of so many hits."""
@@ -166,13 +166,9 @@ class TableTracker:
         return TableStart.noting(hits.name, rows, len(rows), self.notes(hits.rows))
 
     def _tracked(self, piece: HitsPiece) -> tuple[pa.Table, TrackedPiece]:
-        try:
-            stages = self._idle.pop()
-        except IndexError:
-            stages = self.new_stages()
-        run_stages(stages, piece.for_chain(), StageTimes())
-        tracked = TrackedPiece.labelled(piece, stages[-1].found)
-        self._idle.append(stages)
+        with self._stages.borrowed() as stages:
+            run_stages(stages, piece.for_chain(), StageTimes())
+            tracked = TrackedPiece.labelled(piece, stages[-1].found)
         return tracked.table(), tracked
 
 

@@ -4,10 +4,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Kept = TypeVar("Kept")
 
 
 def usable_cores() -> int:
@@ -38,3 +40,20 @@ def in_order(pool: Executor, work: Callable[[Item], Result], items: Iterable[Ite
             yield waiting.popleft().result()
     while waiting:
         yield waiting.popleft().result()
+
+
+class ObjectPool(Generic[Kept]):
+    """Of objects that are costly to make and that one thread at a time may use. There are as many as were needed."""
+
+    def __init__(self, make: Callable[[], Kept], ready: int = 0) -> None:
+        self._make, self._idle = make, [make() for _ in range(ready)]
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Kept]:
+        """One whose use has raised is not lent again."""
+        try:
+            kept = self._idle.pop()
+        except IndexError:
+            kept = self._make()
+        yield kept
+        self._idle.append(kept)

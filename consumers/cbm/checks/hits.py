@@ -19,7 +19,8 @@ import pyarrow as pa
 from flesim.consumers.cbm.chain import run_stages
 from flesim.consumers.cbm.checks.columns import ENOUGH, median, negative_share
 from flesim.consumers.cbm.checks.hit_columns import hit_column_faults, station_places
-from flesim.consumers.cbm.checks.tracks import TableStart, meeting_place, repeated_event_faults
+from flesim.consumers.cbm.checks.table_start import TableStart
+from flesim.consumers.cbm.checks.tracks import meeting_place, repeated_event_faults
 from flesim.consumers.cbm.checks.vertices import VERTEX_TRACKS
 from flesim.consumers.cbm.events import HitEventBuilder
 from flesim.consumers.cbm.settings import TrackerSettings

@@ -6,10 +6,10 @@ A table is refused on clear evidence alone, so one too small to show anything pa
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ from flesim.consumers.cbm.checks.beam_spot import (
     usable_tracks,
 )
 from flesim.consumers.cbm.checks.columns import ENOUGH, column_faults, median
+from flesim.consumers.cbm.checks.table_start import SAMPLE_TRACKS, TableStart
 from flesim.consumers.cbm.checks.vertices import (
     OPEN,
     VERTEX_TRACKS,
@@ -46,15 +47,12 @@ from flesim.stream.data.geometry import ORIGIN, Target
 from flesim.stream.data.tracks import LONGEST_EVENT_PS, STATE, Events
 from flesim.stream.errors import Implausible
 from flesim.stream.io.fields import FieldSettings
-from flesim.stream.io.formats import Notes
-from flesim.stream.io.ordering import KeyedRows, OrderedTable, key_column, separate_runs
+from flesim.stream.io.ordering import KeyedRows, key_column, separate_runs
 from flesim.stream.io.pieces import TracksPiece, pieces
-from flesim.stream.io.tracks import HITS_NOTE
 
-GLANCE_TRACKS, SAMPLE_TRACKS, FITTED_TRACKS = 4000, 40_000, 5000
+GLANCE_TRACKS, FITTED_TRACKS = 4000, 5000
 GLANCE_ONE_IN = 60
 """A large table can afford a longer look, which places its target more finely."""
-HITS_TO_A_TRACK = 15
 THICK, THICKEST_CM = FinderSettings(beam_sigma=1.0, target_sigma=1.5), 10.0
 MOST_ASTRAY, COARSE_VERTEX_CM = 0.05, 0.015
 """Beyond these, given vertices are compared with fitted ones: the share that few of their tracks fit, and their σ."""
@@ -74,37 +72,6 @@ CROWDED, CROWDED_BY_TIME = 1500, 12_000
 """Tracks in an event: four central collisions, and more than any beam piles up."""
 UNSMEARED_CM, PRIMARIES_APART_CM, SAME_VERTEX_CM = 0.002, 0.08, 0.003
 """At the target: tracks closer than the first are a generator's own, and those within the second are primaries."""
-
-
-Stored = Callable[[Sequence[str] | None], Iterable[KeyedRows]]
-
-
-@dataclass(frozen=True)
-class TableStart:
-    """A table, as far as the check reads it."""
-
-    name: object
-    head: KeyedRows
-    """Its start, in order: all of it, or more rows than the check takes."""
-    rows: int
-    """About how many it has."""
-    noted: Target = ORIGIN
-    """Where its notes put the target. They outlive a change of its columns, so the tracks have the last word."""
-    unordered: Stored | None = None
-    """Gives those columns as they are stored, if that is not in order."""
-
-    @classmethod
-    def noting(cls, name: object, head: KeyedRows, rows: int, notes: Notes, unordered: Stored | None = None) -> Self:
-        """Tracks that were found in hits are sized by those, so they get one target whether written down or not."""
-        hits = notes.get(HITS_NOTE, "")
-        rows = int(hits) // HITS_TO_A_TRACK if hits.isdecimal() and "qp" in head.table.column_names else rows
-        return cls(name, head, rows, Target.noted(notes), unordered)
-
-    @classmethod
-    def of_file(cls, table: OrderedTable, chunks: Iterator[KeyedRows], head_rows: int = 2 * SAMPLE_TRACKS) -> Self:
-        """Takes its head from `chunks`, which then has the rest."""
-        unordered = None if table.is_ordered else table.as_stored
-        return cls.noting(table.file.path, table.head(chunks, head_rows), table.rows, table.file.notes, unordered)
 
 
 class Placement(NamedTuple):

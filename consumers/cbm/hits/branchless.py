@@ -33,4 +33,4 @@ def _mask_of(condition: Any) -> Any:
 @inline
 def either(mask: Any, one: Any, other: Any) -> Any:
     """Of whole numbers: the first where the mask is set."""
-    return other ^ (one ^ other) & mask
+    return other ^ ((one ^ other) & mask)

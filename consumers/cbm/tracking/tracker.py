@@ -25,17 +25,11 @@ from flesim.consumers.cbm.tracking.fit import (
     remove_outliers,
 )
 from flesim.consumers.cbm.tracking.following import Candidates, Following, Progress
-from flesim.consumers.cbm.tracking.index import (
-    MIDDLE,
-    MOST_BINS,
-    HitColumns,
-    HitIndex,
-    sort_hits,
-    time_origin,
-)
+from flesim.consumers.cbm.tracking.index import MIDDLE, MOST_BINS, HitColumns, HitIndex
 from flesim.consumers.cbm.tracking.material import material_of
 from flesim.consumers.cbm.tracking.seeds import HitPair, SearchContext
 from flesim.consumers.cbm.tracking.selection import RANKS_PER_HIT, Ranking
+from flesim.consumers.cbm.tracking.sorting import sort_hits, time_origin
 from flesim.stream.data.columns import Array, Columns, columns_of
 from flesim.stream.data.field import KAPPA, Field
 from flesim.stream.data.geometry import ORIGIN, Target

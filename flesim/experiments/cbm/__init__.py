@@ -62,7 +62,8 @@ class Cbm:
         """The settings, with what a table shows of its target. This is where the table is checked."""
         if self.table is None:
             return self.settings
-        from flesim.consumers.cbm.checks.tracks import TableStart, check_tracks
+        from flesim.consumers.cbm.checks.table_start import TableStart
+        from flesim.consumers.cbm.checks.tracks import check_tracks
 
         settings, tracks = self.settings, OrderedTable(self.table)
         start = TableStart.of_file(tracks, tracks.chunks())

@@ -1,0 +1,86 @@
+"""The Python functions' arguments as flesim's own types. One that is wrong raises BadInput, which names it."""
+
+import os
+from collections.abc import Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pyarrow as pa
+
+from flesim.config import validated
+from flesim.stream.data.geometry import Target
+from flesim.stream.errors import BadInput
+from flesim.stream.io import tables as files
+from flesim.stream.io.fields import FieldSettings
+from flesim.stream.io.formats import file_and_tree, plain_name
+from flesim.stream.settings import Section
+from flesim.stream.threads import threads_for
+
+if TYPE_CHECKING:
+    pass
+
+PathLike = str | os.PathLike[str]
+Settings = TypeVar("Settings", bound=Section)
+
+
+def as_threads(threads: object) -> int:
+    if not isinstance(threads, Integral) or threads < 0:
+        raise BadInput(f"threads must be a positive whole number, or 0 for every core, not {threads!r}")
+    return threads_for(int(threads))
+
+
+def as_any_table(value: Any, name: str) -> pa.Table:
+    table = files.read_table(Path(value)) if isinstance(value, str | os.PathLike) else as_table(value, name)
+    return table.rename_columns([plain_name(column) for column in table.column_names])
+
+
+def as_path(value: object, name: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise BadInput(f"{name} must be a name or a path, not a {type(value).__name__}")
+    return Path(value)
+
+
+def as_table(value: Any, name: str) -> pa.Table:
+    """From Arrow, pandas, polars, a dict of columns, a NumPy array of records or a flat awkward array."""
+    if isinstance(value, pa.Table):
+        return value
+    try:
+        if type(value).__module__.startswith("awkward"):
+            import awkward
+
+            return awkward.to_arrow_table(value, extensionarray=False).replace_schema_metadata()
+        if fields := getattr(getattr(value, "dtype", None), "names", None):
+            return pa.table({field: value[field] for field in fields})
+        table = pa.table(value)
+    except (TypeError, ValueError, AttributeError, pa.ArrowException) as error:
+        raise BadInput(f"{name} must be a table with named columns, not a {type(value).__name__} ({error})") from None
+    return table.drop_columns([column for column in table.column_names if column.startswith("__index_level_")])
+
+
+def as_field(tesla: float | None, path: PathLike | None, scale: float | None) -> FieldSettings:
+    try:
+        return validated(FieldSettings, {"tesla": tesla, "map": path, "scale": scale})
+    except BadInput as error:
+        raise BadInput(str(error).replace("setting ", "argument field_").replace("setting:", "arguments:")) from None
+
+
+def as_target(place: Sequence[float] | None) -> Target | None:
+    try:
+        return None if place is None else Target.at(place)
+    except (TypeError, ValueError):
+        raise BadInput(f"target must be three numbers, x, y and z in cm, not {place!r}") from None
+
+
+def as_settings(kind: type[Settings], values: dict[str, Any]) -> Settings:
+    try:
+        return validated(kind, values)
+    except BadInput as error:
+        raise BadInput(str(error).replace("setting ", "argument ")) from None
+
+
+def file_stamp(name: PathLike | None) -> object:
+    if name is None or not (file := file_and_tree(Path(name))[0]).is_file():
+        return None
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
