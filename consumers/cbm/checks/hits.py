@@ -26,7 +26,7 @@ from flesim.consumers.cbm.events import HitEventBuilder
 from flesim.consumers.cbm.settings import TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
 from flesim.consumers.cbm.tracking.tracker import FoundTracks, Tracker
-from flesim.stream.data.columns import Columns, columns_of
+from flesim.stream.data.columns import Array, Columns, columns_of
 from flesim.stream.data.field import Field
 from flesim.stream.data.geometry import CBM_TRACKER, ORIGIN, Target
 from flesim.stream.data.hits import HITS, MOST_STATIONS
@@ -54,7 +54,9 @@ HEAPED_HITS = 50_000
 """In a typical event that was built from time: more than any beam piles up."""
 QUICKEST_TRACK_NS = 0.02
 """From a track's first hit to its last. Light takes a hundred times as long."""
-HIGHEST_TYPICAL_GEV = 10.0
+HIGHEST_TYPICAL_GEV, STRONGEST_TESLA = 10.0, 4.0
+"""Beyond both, the field is in kilogauss."""
+MAGNET_CENTRE_CM = np.array([[0.0], [0.0], [45.0]])
 UNUSED_STATION = 0.3
 """Of a typical station's share of hits on tracks."""
 MOST_DEAD_STATIONS = 2
@@ -70,14 +72,17 @@ class _Sample:
         self.sizes = np.diff(self.events.offsets)
 
     @cached_property
+    def station_hits(self) -> Array:
+        station = self.first_hits()[0]["station"]
+        return np.bincount(station[(station >= 0) & (station < MOST_STATIONS)], minlength=MOST_STATIONS)
+
+    @cached_property
     def long_track(self) -> int:
         """The hits that one has: three quarters of the well-filled stations, or LONG_TRACK_HITS.
 
         For digis it takes them all: in a wrong layout whole ladders move alike, which leaves ghosts of 4 or 5 hits.
         """
-        station = self.first_hits()[0]["station"]
-        counts = np.bincount(station[(station >= 0) & (station < MOST_STATIONS)], minlength=1)
-        filled = int(np.count_nonzero(counts > counts.max() / 4))
+        filled = int(np.count_nonzero(self.station_hits > self.station_hits.max() / 4))
         return min(filled if self._of_digis else 3 * filled // 4, LONG_TRACK_HITS)
 
     def first_hits(self) -> tuple[Columns, Events]:
@@ -237,15 +242,36 @@ class _Check:
             note = f"{share:.0%} of its fast tracks are negative in {self._field}, where most should be protons"
             warnings.warn(f"{name}: {note}. Check the field's sign", stacklevel=1)
         qp = found.tracks["qp"].to_numpy()
-        if len(qp) >= 4 * ENOUGH and (momentum := 1 / max(median(np.abs(qp)), 1e-9)) > HIGHEST_TYPICAL_GEV:
-            note = f"a typical track has {momentum:.3g} GeV/c in {self._field}"
-            warnings.warn(f"{name}: {note}. Check that the field is in T, not kilogauss", stacklevel=1)
-        for note in _station_notes(tracked):
-            warnings.warn(f"{name}: {note}", stacklevel=1)
+        is_strong = np.linalg.norm(self._field.seen_from(self.target).at(*MAGNET_CENTRE_CM)) > STRONGEST_TESLA
+        if (
+            is_strong
+            and len(qp) >= 4 * ENOUGH
+            and (momentum := 1 / max(median(np.abs(qp)), 1e-9)) > HIGHEST_TYPICAL_GEV
+        ):
+            yield f"a typical track has {momentum:.3g} GeV/c in {self._field}. Give the field in T, not kilogauss."
+        yield from self._station_faults(tracked)
         place = None if self._named is None else self._meeting(tracked, self._named)
         if place is not None and np.abs(np.subtract(place.place, self.target.place)).max() > NEAR_CM / 2:
             note = f"its tracks meet at about {place}, but the target is taken to be at {self.target}"
             warnings.warn(f"{name}: {note}. Slow tracks may be lost", stacklevel=1)
+
+    def _station_faults(self, tracked: _Tracked) -> Iterator[str]:
+        """A station that is noisy, and not late, is no more used without the times."""
+        if unused := _unused_stations(tracked):
+            for late in sorted(unused - _unused_stations(self._untimed(tracked.sample))):
+                yield f"few of station {late}'s hits lie on tracks, and many do without their times. Check its clock."
+        notes = [f"few of station {station}'s hits lie on tracks. Check its place" for station in sorted(unused)]
+        hits = tracked.sample.station_hits
+        (filled,) = (hits >= 4 * ENOUGH).nonzero()
+        if len(filled) and (empty := np.count_nonzero(hits[filled[0] : filled[-1]] == 0)) > MOST_DEAD_STATIONS:
+            notes += [f"{empty} station numbers are left out. Each counts as a dead station, with its material"]
+        for note in notes:
+            warnings.warn(f"{self._table.name}: {note}", stacklevel=1)
+
+    def _untimed(self, sample: _Sample) -> _Tracked:
+        no_times = sample.piece.constant(np.nan, "f4")
+        hits = sample.hits.set_column(HITS.names.index("var_time"), "var_time", no_times)
+        return self._tracked(sample, self.target, hits)
 
     def _pairs(self) -> Iterator[tuple[KeyedRows, KeyedRows]]:
         """The tracks of runs of hits that share an event number. Each counts its places from its run's first row."""
@@ -267,9 +293,7 @@ class _Check:
                 f"out, that channel counts front strips first, and that the digis were taken in {self._field}."
             )
         sample = tracked.sample
-        no_times = sample.piece.constant(np.nan, "f4")
-        untimed = sample.hits.set_column(HITS.names.index("var_time"), "var_time", no_times)
-        if self._tracked(sample, self.target, untimed).is_sound:
+        if self._untimed(sample).is_sound:
             return "Far more do without their times: time must be in ns, not ps, and var_time in ns²."
         if median(np.repeat(sample.sizes, sample.sizes).astype(float)) < ENOUGH or self._timed:
             keys = "time must be in ns, not ps" if self._timed else "event must number the collisions"
@@ -280,19 +304,12 @@ class _Check:
         )
 
 
-def _station_notes(tracked: _Tracked) -> Iterator[str]:
-    station = columns_of(tracked.sample.hits, ["station"])["station"]
-    used = np.bincount(station[tracked.found.hit_rows], minlength=MOST_STATIONS)
-    given = tracked.sample.first_hits()[0]["station"]
-    hits = np.bincount(given[(given >= 0) & (given < MOST_STATIONS)], minlength=MOST_STATIONS)
+def _unused_stations(tracked: _Tracked) -> set[int]:
+    """The well-filled ones whose hits hardly lie on tracks."""
+    station, hits = columns_of(tracked.sample.hits, ["station"])["station"], tracked.sample.station_hits
     (filled,) = (hits >= 4 * ENOUGH).nonzero()
-    if not len(filled):
-        return
-    shares = used[filled] / hits[filled]
-    for unused in filled[shares < UNUSED_STATION * np.median(shares)]:
-        yield f"few of station {unused}'s hits lie on tracks. Check its clock and its place"
-    if (empty := np.count_nonzero(hits[filled[0] : filled[-1]] == 0)) > MOST_DEAD_STATIONS:
-        yield f"{empty} station numbers are left out. Each counts as a dead station's material: number them in a row"
+    shares = np.bincount(station[tracked.found.hit_rows], minlength=MOST_STATIONS)[filled] / hits[filled]
+    return set(filled[shares < UNUSED_STATION * median(shares)].tolist()) if len(filled) else set()
 
 
 @lru_cache(maxsize=2)

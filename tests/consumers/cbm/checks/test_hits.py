@@ -79,7 +79,7 @@ def test_the_field_must_be_named_and_not_zero(hits):
         flesim.find_tracks(hits, field_tesla=0)
     with pytest.warns(UserWarning, match="field's sign"):
         flesim.find_tracks(hits, field_tesla=1)
-    with pytest.warns(UserWarning, match="kilogauss"):
+    with pytest.raises(Implausible, match="kilogauss"):
         flesim.find_tracks(hits, field_tesla=-10)
 
 
@@ -138,12 +138,19 @@ def test_the_setting_comes_before_the_note_and_the_note_before_the_hits(hits):
         target_of(hits, target=(0, 0, 3))
 
 
-def test_a_station_that_tracks_do_not_use_is_named(hits):
+def test_a_station_with_a_wrong_clock_is_refused(hits):
     late = changed(hits, time=lambda time: time + 40 * (hits["station"].to_numpy() == 3))
-    with pytest.warns(UserWarning, match="few of station 3's hits"):
+    with pytest.raises(Implausible, match=r"few of station 3's hits.*its clock"):
         flesim.find_tracks(late, **FIELD)
 
 
 def test_gaps_in_the_stations_numbers_are_named(hits):
     with pytest.warns(UserWarning, match="7 station numbers are left out"):
         flesim.find_tracks(changed(hits, station=lambda station: 2 * station), **FIELD)
+
+
+def test_a_station_of_noise_is_named_and_not_refused(hits):
+    is_noise = hits["station"].to_numpy() == 7
+    noisy = changed(hits, x=lambda x: np.where(is_noise, np.random.default_rng(0).permutation(x), x))
+    with pytest.warns(UserWarning, match="few of station 7's hits"):
+        assert len(flesim.find_tracks(noisy, **FIELD)) > 0.8 * len(flesim.find_tracks(hits, **FIELD))
