@@ -1,5 +1,5 @@
-# The stream's three roles, without the training libraries. BASE is any image with Python 3.11 or later and venv.
-ARG BASE=python:3.11.13-slim-bookworm
+# The stream's three roles, without the training libraries. BASE is any image with Python 3.14 and venv.
+ARG BASE=python:3.14-slim
 FROM ${BASE} AS build
 # [gpu] for a CUDA worker.
 ARG EXTRAS=""

@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
@@ -16,8 +16,8 @@ check: .venv/test.done
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/run.done: pyproject.toml setup.py constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/run.done: .python-version pyproject.toml setup.py constraints.txt
+	$(PYTHON) -m venv --clear .venv
 	$(PIP) --editable .
 	touch $@
 

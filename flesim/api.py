@@ -114,7 +114,7 @@ def find_tracks(
     return noted(concatenated(tables), {**finder.notes(len(hits)), **counts.notes, **digis.notes})
 
 
-def tracking_figures(hits: Any, tracks: Any, particles: Any = None) -> "TrackingFigures":
+def tracking_figures(hits: Any, tracks: Any, particles: Any = None) -> TrackingFigures:
     """Efficiencies, ghosts, clones and the momentum resolution, as CBM defines them. Each argument may be a path.
 
     Args:
@@ -215,7 +215,7 @@ def find_candidates(
     given, front, digis = given.for_tracking(tracker, threads) if are_hits else (given, None, DigiCounts())
     field, rows = given.field, given.rows
 
-    def check() -> "Placement":
+    def check() -> Placement:
         start = given.start() if front is None else front.tracks_start(given.start(), given.hit_pieces(1))
         return check_tracks(start, field, given.target, settings.finder, check_input)
 
@@ -238,7 +238,7 @@ def _read(path: Path, may_be_tracks: bool = True) -> pa.Table:
     return read_hits(path) if file.kind is hits_table.HITS_TABLE else read_tracks(path)
 
 
-def _settings(channel: str, cuts: str, model: str, device: str) -> "SearchSettings":
+def _settings(channel: str, cuts: str, model: str, device: str) -> SearchSettings:
     from flesim.search import SearchSettings
 
     try:
@@ -256,10 +256,10 @@ def _search(
     model: str,
     device: str,
     field: FieldSettings,
-    place: "Placement",
-    front: "TableTracker | None",
+    place: Placement,
+    front: TableTracker | None,
     stamps: object,
-) -> "TableSearch":
+) -> TableSearch:
     """Kept between calls, as a chain takes far longer to set up than to run. `stamps` renew it when a file changes."""
     from flesim.search import TableSearch
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     pass
 
 PathLike = str | os.PathLike[str]
-Settings = TypeVar("Settings", bound=Section)
 
 
 def as_threads(threads: object) -> int:
@@ -68,11 +67,11 @@ def as_field(tesla: float | None, path: PathLike | None, scale: float | None) ->
 def as_target(place: Sequence[float] | None) -> Target | None:
     try:
         return None if place is None else Target.at(place)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise BadInput(f"target must be three numbers, x, y and z in cm, not {place!r}") from None
 
 
-def as_settings(kind: type[Settings], values: dict[str, Any]) -> Settings:
+def as_settings[Settings: Section](kind: type[Settings], values: dict[str, Any]) -> Settings:
     try:
         return validated(kind, values)
     except BadInput as error:

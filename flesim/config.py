@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from types import NoneType
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
@@ -23,7 +23,6 @@ _LONG_KEY = re.compile(rf"^[ \t\[]*+(?:[\w\-\"' \t]++\.){{{DEEPEST}}}", re.MULTI
 """Sought before parsing, whose memory grows with the square of a dotted key's length."""
 
 Tree = dict[str, Any]
-S = TypeVar("S", bound=BaseModel)
 
 
 def presets() -> list[str]:
@@ -55,7 +54,7 @@ def _dotted(tree: Tree, prefix: str = "") -> Tree:
     return flat
 
 
-def assembled(
+def assembled[S: BaseModel](
     kind: type[S],
     overrides: Sequence[str] | None,
     options: Mapping[str, object] | None,
@@ -73,14 +72,14 @@ def assembled(
     return validated(kind, _completed(tree, kind))
 
 
-def validated(kind: type[S], values: Mapping[str, object]) -> S:
+def validated[S: BaseModel](kind: type[S], values: Mapping[str, object]) -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
         raise BadInput(explanation(kind, error.errors())) from None
 
 
-def changed(settings: S, values: Mapping[str, object]) -> S:
+def changed[S: BaseModel](settings: S, values: Mapping[str, object]) -> S:
     """A checked copy with other values, by dotted key."""
     tree = settings.model_dump(by_alias=True)
     for key, value in values.items():

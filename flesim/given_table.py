@@ -3,7 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from flesim.stream.io.hit_pieces import HitsPiece
     from flesim.track import TableTracker
 
-Checked = TypeVar("Checked")
 _FIELD_ARGUMENTS = FieldOptions("field_tesla=B", "field_map=FILE", "field_scale=1")
 _checked: dict[object, Any] = {}
 """For the tables that passed the check and still exist. One is often searched again, for another decay."""
@@ -44,13 +43,13 @@ class GivenTable:
         first_rows = b"".join(batch.serialize() for batch in self._stored.table[:64].to_batches())
         self._asked = id(table), first_rows, self.field, file_stamp(self.field.map), self.target, self._check
 
-    def start(self) -> "TableStart":
+    def start(self) -> TableStart:
         from flesim.consumers.cbm.checks.table_start import TableStart
 
         unordered = None if self.rows is self._stored else lambda _: [self._stored]
         return TableStart.noting(self.source, self.rows, self._input_rows, self._notes, unordered)
 
-    def remembered(self, question: object, check: Callable[[], Checked]) -> Checked:
+    def remembered[Checked](self, question: object, check: Callable[[], Checked]) -> Checked:
         asked = self._asked, question
         answer: Checked | None = _checked.get(asked)
         if answer is None:
@@ -58,7 +57,7 @@ class GivenTable:
             weakref.finalize(self._table, _checked.pop, asked, None)
         return answer
 
-    def found_hits(self, keywords: dict[str, Any], threads: int) -> tuple[pa.Table, "DigiCounts"]:
+    def found_hits(self, keywords: dict[str, Any], threads: int) -> tuple[pa.Table, DigiCounts]:
         """Of digis."""
         from flesim.consumers.cbm.checks.digis import check_digis
         from flesim.consumers.cbm.settings import HitFinderSettings
@@ -74,7 +73,7 @@ class GivenTable:
         hits = concatenated(tables or [finder.empty(self.rows.table.schema)])
         return noted(hits, {**finder.notes, **counts.notes}), counts
 
-    def for_tracking(self, keywords: dict[str, Any], threads: int) -> tuple["GivenTable", "TableTracker", "DigiCounts"]:
+    def for_tracking(self, keywords: dict[str, Any], threads: int) -> tuple[GivenTable, TableTracker, DigiCounts]:
         """The hits, which are these rows or are found in them, and a tracker for them."""
         from flesim.consumers.cbm.settings import HitFinderSettings, TrackerSettings
         from flesim.digis import DigiCounts
@@ -89,7 +88,7 @@ class GivenTable:
         hits.target, hits.source, hits._input_rows = self.target, hits_in(self.source), self._input_rows
         return hits, hits._tracker(settings, of_digis=True), counts
 
-    def _tracker(self, settings: "TrackerSettings", of_digis: bool = False) -> "TableTracker":
+    def _tracker(self, settings: TrackerSettings, of_digis: bool = False) -> TableTracker:
         from flesim.consumers.cbm.checks.hits import check_hits
         from flesim.track import given_target
 
@@ -99,7 +98,7 @@ class GivenTable:
         )
         return _tracker(settings, self.field, target, file_stamp(self.field.map))
 
-    def hit_pieces(self, threads: int) -> Iterator["HitsPiece"]:
+    def hit_pieces(self, threads: int) -> Iterator[HitsPiece]:
         from flesim.stream.io.hit_pieces import pieces_in_memory
         from flesim.track import PIECE_HITS
 
@@ -111,7 +110,7 @@ def concatenated(tables: list[pa.Table]) -> pa.Table:
 
 
 @functools.lru_cache(maxsize=2)
-def _hit_finder(settings: "HitFinderSettings", field: FieldSettings, target: Target, stamp: object) -> "TableHitFinder":
+def _hit_finder(settings: HitFinderSettings, field: FieldSettings, target: Target, stamp: object) -> TableHitFinder:
     """Kept between calls, like the tracker."""
     from flesim.digis import TableHitFinder
 
@@ -119,7 +118,7 @@ def _hit_finder(settings: "HitFinderSettings", field: FieldSettings, target: Tar
 
 
 @functools.lru_cache(maxsize=4)
-def _tracker(settings: "TrackerSettings", field: FieldSettings, target: Target, stamp: object) -> "TableTracker":
+def _tracker(settings: TrackerSettings, field: FieldSettings, target: Target, stamp: object) -> TableTracker:
     """Kept between calls, with its scratch memory. `stamp` renews it when a field map changes."""
     from flesim.track import TableTracker
 

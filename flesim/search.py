@@ -104,7 +104,7 @@ class TableSearch:
         kind = TracksPiece if self._tracker is None else HitsPiece
         return self._searched(kind.empty(schema))[0]
 
-    def _new_chain(self) -> tuple[Chain, "Tracker | None"]:
+    def _new_chain(self) -> tuple[Chain, Tracker | None]:
         settings, front = self._settings, () if self._tracker is None else self._tracker.new_stages()
         models, thresholds = {settings.channel: settings.model}, {settings.channel: settings.threshold}
         chain = make_chain(settings.finder, self._field, models, settings.device, thresholds, self._target, front=front)

@@ -65,7 +65,7 @@ class TrackingCounts:
     flagged: int = 0
     first_flagged: list[int] = attribute(default_factory=list)
 
-    def add(self, piece: HitsPiece, found: "FoundTracks") -> None:
+    def add(self, piece: HitsPiece, found: FoundTracks) -> None:
         flagged = found.events.identity[found.oversized]
         self.hits += piece.core.stop - piece.core.start
         self.events += len(found.events)
@@ -94,13 +94,13 @@ class TrackingCounts:
 
 class TrackedPiece(NamedTuple):
     piece: HitsPiece
-    found: "FoundTracks"
+    found: FoundTracks
     matches: TrackMatches | None
     truth: Columns
     """The tracks' own."""
 
     @classmethod
-    def labelled(cls, piece: HitsPiece, found: "FoundTracks") -> "TrackedPiece":
+    def labelled(cls, piece: HitsPiece, found: FoundTracks) -> TrackedPiece:
         if (truth := piece.truth(LABELS_FROM)) is None:
             return cls(piece, found, None, {})
         matches = match_tracks(truth, found.events.offsets, found.hit_offsets, found.hit_rows)
@@ -137,7 +137,7 @@ class TableTracker:
         """Of the tracks that are found in a table of so many hits."""
         return self._notes | {HITS_NOTE: str(hits)}
 
-    def new_stages(self) -> tuple[HitEventBuilder, "Tracker"]:
+    def new_stages(self) -> tuple[HitEventBuilder, Tracker]:
         from flesim.consumers.cbm.tracking.tracker import Tracker  # A search of tracks starts sooner without it
 
         return HitEventBuilder(self._settings), Tracker(self._settings, self._field, self.target)

@@ -5,11 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Kept = TypeVar("Kept")
 
 
 def usable_cores() -> int:
@@ -22,7 +17,9 @@ def threads_for(asked: int) -> int:
     return asked or usable_cores()
 
 
-def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def map_in_threads[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
     """Like `map`, which it is for one thread."""
     if threads == 1:
         yield from map(work, items)
@@ -31,7 +28,9 @@ def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item], thread
         yield from in_order(pool, work, items, 2 * threads)
 
 
-def in_order(pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+def in_order[Item, Result](
+    pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
     """Like the pool's own `map`, but it takes only `ahead` items beyond the one being waited for."""
     waiting: deque[Future[Result]] = deque()
     for item in items:
@@ -42,7 +41,7 @@ def in_order(pool: Executor, work: Callable[[Item], Result], items: Iterable[Ite
         yield waiting.popleft().result()
 
 
-class ObjectPool(Generic[Kept]):
+class ObjectPool[Kept]:
     """Of objects that are costly to make and that one thread at a time may use. There are as many as were needed."""
 
     def __init__(self, make: Callable[[], Kept], ready: int = 0) -> None:

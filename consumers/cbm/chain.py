@@ -65,12 +65,12 @@ class SearchCounts:
     oversized: int = 0
 
     @classmethod
-    def of(cls, found: Found, tracks: int | None = None) -> "SearchCounts":
+    def of(cls, found: Found, tracks: int | None = None) -> SearchCounts:
         events = found.events
         built = int(events.offsets[-1] - events.offsets[0]) if tracks is None else tracks
         return cls(built, len(events), found.skipped, int(np.count_nonzero(found.oversized)))
 
-    def add(self, other: "SearchCounts") -> None:
+    def add(self, other: SearchCounts) -> None:
         for name, count in vars(other).items():
             setattr(self, name, getattr(self, name) + count)
 

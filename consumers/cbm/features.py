@@ -89,7 +89,7 @@ class Features(Mapping[str, NDArray[Any]]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def mirrored(self) -> "Features":
+    def mirrored(self) -> Features:
         """As the antiparticle would look: the positive and the negative track change places."""
         derived = self._formulas.keys()
         columns = {_other_charge(name): column for name, column in self._columns.items() if name not in derived}

@@ -64,11 +64,11 @@ class GpuChain(Chain):
             for future in sending:  # the next call reuses their buffers
                 future.exception()
 
-    def stage(self, pieces: Sequence[TrackEvents]) -> "Staged":
+    def stage(self, pieces: Sequence[TrackEvents]) -> Staged:
         """Puts pieces on the card as one batch, which lasts until the chain is next given tracks."""
         return self._buffers[0].send(pieces)
 
-    def run_staged(self, staged: "Staged") -> Found:
+    def run_staged(self, staged: Staged) -> Found:
         """The result stays on the card."""
         found: Found = run_stages(self._on_card, TrackEvents(staged.tracks, staged.events), StageTimes())
         return found
@@ -81,7 +81,7 @@ class GpuChain(Chain):
                 yield pieces[first:stop]
                 first, tracks = stop, 0
 
-    def _by_piece(self, staged: "Staged", found: Found) -> Iterator[Found]:
+    def _by_piece(self, staged: Staged, found: Found) -> Iterator[Found]:
         """What the chain would have given for each piece alone, in the host's memory."""
         xp = self._xp
         first_events = xp.asarray(staged.first_events, np.int32)

@@ -18,7 +18,7 @@ class Cuts(NamedTuple):
     l_over_dl: float
     """Must be larger."""
 
-    def stricter_than(self, other: "Cuts") -> bool:
+    def stricter_than(self, other: Cuts) -> bool:
         """Whether they stop some candidate that the others pass."""
         return self.chi2_prim > other.chi2_prim or self.chi2_geo < other.chi2_geo or self.l_over_dl > other.l_over_dl
 

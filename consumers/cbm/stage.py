@@ -1,10 +1,7 @@
 """What a stage of the chain is: one kind of data in, one out, with its own settings and its own timing."""
 
 import time
-from typing import Protocol, TypeVar
-
-Taken = TypeVar("Taken", contravariant=True)
-Given = TypeVar("Given", covariant=True)
+from typing import Protocol
 
 
 class StageTimes(dict[str, float]):
@@ -22,7 +19,7 @@ class StageTimes(dict[str, float]):
         self[name] = self.get(name, 0.0) + self._last - before
 
 
-class Stage(Protocol[Taken, Given]):
+class Stage[Taken, Given](Protocol):
     @property
     def takes(self) -> type:
         """Data of any other type have passed this point already, and skip the stage."""

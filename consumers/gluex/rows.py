@@ -30,7 +30,7 @@ class HypothesisRows:
     """Those of ROWS, and nothing of the truth."""
 
     @classmethod
-    def of(cls, table: pa.Table | pa.RecordBatch) -> "HypothesisRows":
+    def of(cls, table: pa.Table | pa.RecordBatch) -> HypothesisRows:
         for field in ROWS:
             if field.name not in table.schema.names or table.schema.field(field.name).type != field.type:
                 raise BadInput(f"GlueX rows need a column {field.name} of type {field.type}")
@@ -47,7 +47,7 @@ class HypothesisRows:
     def __len__(self) -> int:
         return len(self["event"])
 
-    def take(self, chosen: NDArray[Any] | slice) -> "HypothesisRows":
+    def take(self, chosen: NDArray[Any] | slice) -> HypothesisRows:
         return HypothesisRows({name: column[chosen] for name, column in self.columns.items()})
 
     @cached_property

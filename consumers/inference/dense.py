@@ -38,7 +38,7 @@ class Dense:
     def __init__(self, layers: Layers, card: Card, name: str) -> None:
         self.card, self._name = card, name
         widths = np.array([len(layers.inputs.feature), *map(len, layers.biases)])
-        numbers = np.concatenate(list(map(_in_order_of_use, layers.weights, layers.biases)), dtype=F)
+        numbers = np.concatenate(list(map(_in_order_of_use, layers.weights, layers.biases, strict=True)), dtype=F)
         self._tables = DenseTables(layers.inputs, widths, numbers, F(layers.slope))
         self._classes, self._room = int(widths[-1]), (int(widths.max()) + NEURONS) * VECTORS * WIDTH
 

@@ -54,7 +54,7 @@ class Forest:
     def probabilities(self, columns: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
         margins = self.margins(columns)
         if len(margins) == 1:
-            margins = np.concatenate([np.zeros_like(margins), margins])
+            margins = np.pad(margins, ((1, 0), (0, 0)))
         odds = np.exp(margins - margins.max(axis=0))
         probabilities: NDArray[np.float32] = (odds / sum(odds)).T  # odds.sum() adds a lone row in another order
         return probabilities

@@ -85,7 +85,7 @@ def read_layers(payload: bytes) -> Layers | None:
             return None
         tensors = [tensor for tensor in model.graph.initializer if tensor.data_location != onnx.TensorProto.EXTERNAL]
         return _layers(model.graph.node, {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors})
-    except (DecodeError, LookupError, TypeError, ValueError):  # such as the runtime's own format, which is not protobuf
+    except DecodeError, LookupError, TypeError, ValueError:  # such as the runtime's own format, which is not protobuf
         return None
 
 

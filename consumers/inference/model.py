@@ -64,7 +64,7 @@ class Model:
     def threshold(self) -> float:
         return self.card.threshold
 
-    def with_card(self, **changes: Any) -> "Model":
+    def with_card(self, **changes: Any) -> Model:
         return replace(self, card=Card.model_validate(self.card.model_dump() | changes))
 
     def require(self, available: Iterable[str]) -> None:
@@ -175,7 +175,7 @@ def _from_archive(content: bytes, name: str) -> Model:
             payload = archive.read(PAYLOAD[card.kind])
             has_layers = card.kind == "mlp" and LAYERS in archive.namelist()
             layers = stored_layers(archive.read(LAYERS), payload) if has_layers else None
-    except (BadInput, ValidationError):
+    except BadInput, ValidationError:
         raise
     except (
         zipfile.BadZipFile,

@@ -171,7 +171,7 @@ def _names(text: str) -> tuple[str, ...]:
     """A JSON list, or names with commas between."""
     try:
         return tuple(str(name) for name in json.loads(text))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return tuple(name.strip() for name in text.split(","))
 
 
@@ -206,5 +206,5 @@ def _graph_labels(payload: bytes, outputs: list[str]) -> list[Any]:
         tensors |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
         classifiers = [labels for labels in map(own_labels, graph.node) if labels]
         return next(filter(None, map(traced, outputs)), classifiers[0] if len(classifiers) == 1 else [])
-    except (DecodeError, LookupError, TypeError, ValueError):  # such as the runtime's own format, which is not protobuf
+    except DecodeError, LookupError, TypeError, ValueError:  # such as the runtime's own format, which is not protobuf
         return []

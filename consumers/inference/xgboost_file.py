@@ -113,7 +113,7 @@ def parse(content: bytes) -> Any:
 def read_trees(content: bytes, name: str) -> Trees:
     try:
         return _read(parse(content)["learner"], name)
-    except (BadInput, ValidationError):
+    except BadInput, ValidationError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else error

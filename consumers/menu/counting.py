@@ -124,4 +124,4 @@ def _sum(
             stored[event] += RECORD_BYTES + sizes.whole[event] * sizes.event[event]
             _add_event(flows[:, KEPT], moments, event)
             _add_size(flow_bytes[:, KEPT], stored[event], moments, event, sizes.squares_unit)
-    return _Sums(events, overlap, flows, line_bytes, flow_bytes, kept_events, stored.sum())
+    return _Sums(events, overlap, flows, line_bytes, flow_bytes, kept_events, int(stored.sum()))

@@ -72,7 +72,7 @@ def decide(
 ) -> Decision:
     """Candidates need `event_row` and `accepted`, and the columns that a line cuts on."""
     tables = [candidates[line.channel] for line in menu.lines.values()]
-    rows = tuple(map(counted_by, menu.lines.values(), tables))
+    rows = tuple(map(counted_by, menu.lines.values(), tables, strict=True))
     homes = np.concatenate([table["event_row"].take(own) for table, own in zip(tables, rows, strict=True)])
     counted = _Counted(np.concatenate(rows), homes, np.array([*accumulate(map(len, rows), initial=0)]))
     oversized = np.zeros(len(identity), bool) if oversized is None else oversized

@@ -58,7 +58,7 @@ class Flow(TypedDict):
     outage_s: NotRequired[float]
     unresolved_slices: int
     headlines: dict[str, str]
-    store: NotRequired["Contents"]
+    store: NotRequired[Contents]
 
 
 class Process(TypedDict):
@@ -108,7 +108,7 @@ def read_status(folder: Path) -> Status | None:
     """None before the selector has started, or if a power cut left the file empty."""
     try:
         status: Status = json.loads((folder / STATUS).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status
 

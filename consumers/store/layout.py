@@ -88,7 +88,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         version = manifest["format_version"]
     except PermissionError as error:
         raise BadInput(f"cannot read {folder / MANIFEST}: {error.strerror}") from None
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise BadInput(f"{folder} is not the folder of a run: it has no readable {MANIFEST}") from None
     if version not in (1, FORMAT_VERSION):
         raise BadInput(f"the run in {folder} has format {version}, and this flesim reads up to {FORMAT_VERSION}")

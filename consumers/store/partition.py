@@ -142,7 +142,7 @@ class Partition:
                 return dict(json.loads(path.read_bytes()))
             except FileNotFoundError:
                 return None
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 raise Damaged(f"{path} is damaged: it is not the JSON of a summary") from None
 
     # What follows differs in format 1

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Final, TypedDict, TypeVar, cast
+from typing import Any, Final, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -89,7 +89,6 @@ def _warn_of_deleted(run_dir: str | Path, partitions: Sequence[Partition], table
 
 
 DAMAGED: Final = "damaged"
-State = TypeVar("State", bound=Mapping[str, Any])
 
 
 class Contents(TypedDict):
@@ -121,7 +120,7 @@ def verified(folder: Path, state: dict[str, Any], checksums: bool = True) -> dic
     return state | {"store": _contents(open_partition(folder), checksums)}
 
 
-def audited(folder: Path, state: State, checksums: bool = True) -> State:
+def audited[State: Mapping[str, Any]](folder: Path, state: State, checksums: bool = True) -> State:
     """As `verified`, but damage becomes the status and the error. The counts still say what the run did."""
     try:
         return cast(State, verified(folder, dict(state), checksums))

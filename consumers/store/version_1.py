@@ -34,7 +34,7 @@ class PartitionV1(Partition):
         try:
             settings = tomllib.loads(layout.read_file(path).decode())
             self._store, self._experiment = settings["store"], settings["experiment"]
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError, KeyError):
+        except tomllib.TOMLDecodeError, UnicodeDecodeError, KeyError:
             raise Damaged(f"{path} is damaged: it does not hold a run's settings") from None
         self._recorded: tuple[Position, dict[str, Any]] = START, {}
         super().__init__(folder, read_ledger)

@@ -120,7 +120,7 @@ def reply_alone(make_executor: Callable[[], SliceExecutor], parcel: Parcel, time
                 return failure(parcel, f"it took longer than delivery.slice_timeout ({timeout_s:g} s)")
             reply: Parcel = ours.recv()
             return reply
-    except (EOFError, OSError):
+    except EOFError, OSError:
         child.join()
         status = child.exitcode or 0
         return failure(

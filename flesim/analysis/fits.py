@@ -102,7 +102,7 @@ def fit_peak(channel: str, counts: NDArray[np.int64], heavy_tails: bool = True) 
     steps = np.diag(np.maximum(errors * 1e-3, 1e-9))
     slopes = np.stack([(in_window(best + step) - in_window(best)) / step.sum() for step in steps], axis=1)
     signal, background = map(
-        Measured, in_window(best), np.sqrt(np.diag(slopes @ np.array(minuit.covariance) @ slopes.T))
+        Measured, in_window(best), np.sqrt(np.diag(slopes @ np.array(minuit.covariance) @ slopes.T)), strict=True
     )
     return PeakFit(
         signal,

@@ -15,20 +15,20 @@ class Measured(NamedTuple):
     value: float
     error: float
 
-    def times(self, factor: float) -> "Measured":
+    def times(self, factor: float) -> Measured:
         return Measured(self.value * factor, self.error * abs(factor))
 
-    def plus(self, other: "Measured") -> "Measured":
+    def plus(self, other: Measured) -> Measured:
         return Measured(self.value + other.value, math.hypot(self.error, other.error))
 
-    def over(self, other: "Measured") -> "Measured | None":
+    def over(self, other: Measured) -> Measured | None:
         """The ratio of two independent figures; None where the second is zero."""
         if other.value == 0:
             return None
         ratio = self.value / other.value
         return Measured(ratio, math.hypot(self.error, ratio * other.error) / abs(other.value))
 
-    def out_of(self, whole: "Measured") -> "Measured | None":
+    def out_of(self, whole: Measured) -> Measured | None:
         """The fraction that a subset is of its set, with the binomial error for weighted counts."""
         if whole.value == 0:
             return None
@@ -60,7 +60,7 @@ def as_strict_json(value: Any) -> Any:
 UNKNOWN = Measured(math.nan, math.nan)
 
 
-def counted(count: float) -> Measured:
+def counted(count: float | np.integer) -> Measured:
     return Measured(float(count), math.sqrt(count))
 
 
@@ -68,7 +68,7 @@ def ratio(a: Measured, b: Measured) -> Measured:
     return a.over(b) or UNKNOWN
 
 
-def share(part: float, whole: float) -> Measured:
+def share(part: float | np.integer, whole: float | np.integer) -> Measured:
     return counted(part).out_of(counted(whole)) or UNKNOWN
 
 

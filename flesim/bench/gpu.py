@@ -75,7 +75,7 @@ def _run_all(chain: Chain, pieces: Sequence[TrackEvents]) -> None:
     deque(chain.run_many(pieces), maxlen=0)
 
 
-def _accepted(chain: GpuChain, staged: "Staged") -> int:
+def _accepted(chain: GpuChain, staged: Staged) -> int:
     """Asking for the number waits for the card."""
     return int(chain.run_staged(staged).candidates["lambda"]["accepted"].sum())
 

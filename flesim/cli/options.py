@@ -129,7 +129,7 @@ def _with_variable(name: str, kind: Any) -> Any:
     return Annotated[plain, info]
 
 
-def _request(config: str | None, overrides: list[str], given: dict[str, Any]) -> "RunRequest":
+def _request(config: str | None, overrides: list[str], given: dict[str, Any]) -> RunRequest:
     from flesim.launch.request import RunRequest
 
     return RunRequest(config, overrides, given)

@@ -109,7 +109,7 @@ class RunFolder:
         """None for a file that is missing, or that a power cut left empty."""
         try:
             return json.loads((self.path / name).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
 
     def write(self, name: str, content: Any, durable: bool = False) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from string import ascii_uppercase
-from typing import TypeVar
 
 from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, stat, table, timeseries, trend
 from grafana_foundation_sdk.models import common as style
@@ -12,7 +11,6 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat, QueryEdito
 PROMETHEUS = style.DataSourceRef(type_val="prometheus", uid="prometheus")
 
 Panel = stat.Panel | timeseries.Panel | bargauge.Panel | table.Panel | trend.Panel
-Kind = TypeVar("Kind", stat.Panel, timeseries.Panel, bargauge.Panel, table.Panel, trend.Panel)
 Queries = Mapping[str, str]
 """PromQL, by legend."""
 
@@ -90,7 +88,7 @@ def _pivot(rows: str, columns: str) -> list[model.DataTransformerConfig]:
     return [model.DataTransformerConfig(id_val="groupingToMatrix", options=options)]
 
 
-def _panel(
+def _panel[Kind: (stat.Panel, timeseries.Panel, bargauge.Panel, table.Panel, trend.Panel)](
     panel: Kind, title: str, about: str, queries: Queries, unit: str, width: int, instant: bool, as_table: bool = False
 ) -> Kind:
     for letter, (legend, expression) in zip(ascii_uppercase, queries.items(), strict=False):
@@ -100,10 +98,7 @@ def _panel(
     return panel.title(title).description(about).datasource(PROMETHEUS).unit(unit).span(width).height(9)
 
 
-Graph = TypeVar("Graph", timeseries.Panel, trend.Panel)
-
-
-def _graph(panel: Graph, log: bool) -> Graph:
+def _graph[Graph: (timeseries.Panel, trend.Panel)](panel: Graph, log: bool) -> Graph:
     legend = common.VizLegendOptions().show_legend(True).display_mode(style.LegendDisplayMode.LIST)
     panel.legend(legend.placement(style.LegendPlacement.BOTTOM))
     panel.tooltip(common.VizTooltipOptions().mode(style.TooltipDisplayMode.MULTI).sort(style.SortOrder.DESCENDING))

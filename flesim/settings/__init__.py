@@ -67,6 +67,6 @@ class RunSettings(Section):
         by_load = (self.load.rate_hz or math.inf) * LONGEST_SLICE_S * rows_per_collision
         return min(by_load, SLICE_TRACKING_S / self.extra.cpu_per_track if self.extra.cpu_per_track else math.inf)
 
-    def fixed(self, begun: "RunSettings | None") -> Self:
+    def fixed(self, begun: RunSettings | None) -> Self:
         """With the defaults that follow the load written out, as it may change. A run that has begun keeps its own."""
         return self

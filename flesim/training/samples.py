@@ -40,19 +40,19 @@ class Samples:
             return np.ones(len(self), np.float32)
         return np.asarray(self.weights / self.weights.mean(dtype=np.float64), np.float32)
 
-    def with_features(self, names: Iterable[str]) -> "Samples":
+    def with_features(self, names: Iterable[str]) -> Samples:
         return replace(self, columns={name: self.columns[name] for name in names})
 
-    def take(self, rows: NDArray[Any] | slice) -> "Samples":
+    def take(self, rows: NDArray[Any] | slice) -> Samples:
         extras = (None if extra is None else extra[rows] for extra in (self.weights, self.groups, self.nuisance))
         columns = {name: column[rows] for name, column in self.columns.items()}
         return Samples(columns, self.labels[rows], self.classes, *extras)
 
-    def split(self, validation_fraction: float, seed: int) -> tuple["Samples", "Samples"]:
+    def split(self, validation_fraction: float, seed: int) -> tuple[Samples, Samples]:
         apart = held_out(np.arange(len(self)) if self.groups is None else self.groups, validation_fraction, seed)
         return self.take(~apart), self.take(apart)
 
-    def balanced(self, seed: int, size: int | None = None) -> "Samples":
+    def balanced(self, seed: int, size: int | None = None) -> Samples:
         return self.take(self.balanced_rows(seed, size))
 
     def balanced_rows(self, seed: int, size: int | None = None) -> NDArray[np.int64]:

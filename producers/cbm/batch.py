@@ -41,7 +41,7 @@ class SimulatedBatch:
     ids: int
     """How many particle ids it uses."""
 
-    def detached(self) -> "SimulatedBatch":
+    def detached(self) -> SimulatedBatch:
         """With its own copy of the rows, which the simulation will reuse."""
         return SimulatedBatch(
             self.time, self.table[:FLOAT_COLUMNS].take(self.row, axis=1), np.arange(len(self.row)), self.truth, self.ids

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +28,6 @@ from flesim.stream.io.formats import noted
 from flesim.stream.io.tables import TableWriter
 from flesim.stream.threads import in_order
 
-Made = TypeVar("Made")
 Tables = dict[str, dict[str, Any]]
 
 BESIDE = {
@@ -125,7 +124,7 @@ def _pool(stack: ExitStack, threads: int) -> ThreadPoolExecutor:
     return pool
 
 
-def _for_each_thread(make: Callable[[], Made]) -> Callable[[], Made]:
+def _for_each_thread[Made](make: Callable[[], Made]) -> Callable[[], Made]:
     made = cache(lambda thread: make())
     return lambda: made(threading.get_ident())
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 
@@ -31,8 +31,6 @@ SAMPLE_COLLISIONS, SAMPLE_PARTICLES = 500, 20_000
 """A sample ends at whichever it reaches first."""
 SINGLE_BARYONS = {1000010010: PROTON, 1000000010: NEUTRON, 1010000010: LAMBDA}
 """Some generators give these a nucleus's code."""
-
-T = TypeVar("T")
 
 
 class GeneratorFile:
@@ -177,7 +175,7 @@ class GeneratorFile:
             warnings.warn(f"{self._path}: {reason}, so it is left out", stacklevel=1)
         return replace(record, pdg=pdg[kept], momentum=record.momentum[kept])
 
-    def _parsed(self, parse: Callable[[Lines], T], start: int, stop: int) -> T:
+    def _parsed[T](self, parse: Callable[[Lines], T], start: int, stop: int) -> T:
         if stop - start > LONGEST_RECORD_BYTES:
             raise self._fault(start, 0, f"no collision ends within {LONGEST_RECORD_BYTES >> 20} MiB of here")
         text = self._bytes(start, stop).lower().removeprefix(b"\xef\xbb\xbf")

@@ -29,7 +29,7 @@ class Channel:
     v0: str | None = None
     """The channel that supplies a cascade's first daughter."""
 
-    def up_to(self, highest_mass: float) -> "Channel":
+    def up_to(self, highest_mass: float) -> Channel:
         """As the setting `finder.highest_mass` has it, which is for Λ and anti-Λ."""
         return replace(self, window=(0.0, highest_mass)) if abs(self.pdg) == LAMBDA else self
 

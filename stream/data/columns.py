@@ -1,7 +1,7 @@
 """Tables as kernels and NumPy take them: a dict of columns."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from flesim.stream.errors import BadInput
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 Columns = dict[str, Array]
 ReadColumns = Mapping[str, Array]
 """For what only reads them, and so also takes columns that are worked out on demand."""

@@ -16,7 +16,7 @@ Only `reached`, `unresolved` and `end` outlive the process. The producers tell a
 import heapq
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 Fate = Literal["processed", "dropped", "quarantined"]
 FATES: tuple[Fate, ...] = ("processed", "dropped", "quarantined")
@@ -26,11 +26,9 @@ FAILURES_TO_QUARANTINE = 3
 FURTHEST_JUMP = 100_000
 """No producer in its right mind offers a slice so far beyond the others."""
 
-P = TypeVar("P", bound=Hashable)
-
 
 @dataclass(frozen=True)
-class Deliver(Generic[P]):
+class Deliver[P: Hashable]:
     number: int
     producer: P
     worker: P
@@ -47,12 +45,12 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Acknowledge(Generic[P]):
+class Acknowledge[P: Hashable]:
     number: int
     producer: P
 
 
-Action = Deliver[P] | Record | Acknowledge[P]
+type Action[P: Hashable] = Deliver[P] | Record | Acknowledge[P]
 
 
 @dataclass
@@ -69,7 +67,7 @@ class Account:
     out: set[int] = field(default_factory=set)
 
 
-class Ledger(Generic[P]):
+class Ledger[P: Hashable]:
     def __init__(self, end: int | None, reached: int = 0, unresolved: Iterable[int] = ()) -> None:
         self.end = end
         self.reached = reached

@@ -5,9 +5,6 @@ import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 DRAIN_SIGNAL = signal.SIGUSR1
@@ -48,7 +45,7 @@ class Background:
     def fileno(self) -> int:
         return self._reader.fileno()
 
-    def submit(self, job: Callable[[], T]) -> Future[T]:
+    def submit[T](self, job: Callable[[], T]) -> Future[T]:
         future = self._thread.submit(job)
         future.add_done_callback(lambda done: done.cancelled() or self._writer.send(b"!"))
         return future

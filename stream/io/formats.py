@@ -8,10 +8,10 @@ import bz2
 import gzip
 import lzma
 import re
-import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from compression import zstd
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Protocol
 from urllib.parse import parse_qsl, urlencode
@@ -19,11 +19,6 @@ from urllib.parse import parse_qsl, urlencode
 import pyarrow as pa
 
 from flesim.stream.errors import BadInput
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 Format = Literal["parquet", "root", "csv", "urqmd", "oscar", "hepmc"]
 TABLE_FORMATS = ("parquet", "root", "csv")

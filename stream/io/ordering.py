@@ -32,7 +32,7 @@ class KeyedRows:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, part: slice) -> "KeyedRows":
+    def __getitem__(self, part: slice) -> KeyedRows:
         return KeyedRows(self.table[part], self.keys[part], self.places[part])
 
     def places_of(self, rows: NDArray[np.integer]) -> NDArray[np.int64]:
@@ -42,7 +42,7 @@ class KeyedRows:
         places += self.places.start
         return places
 
-    def in_order(self) -> "KeyedRows":
+    def in_order(self) -> KeyedRows:
         """Rows with equal keys keep their order."""
         if _ascending(self.keys):
             return self

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -176,10 +176,9 @@ def filled(column: pa.Array, value: float) -> pa.Array:
     return column.fill_null(value) if column.null_count else column
 
 
-AnyPiece = TypeVar("AnyPiece", bound=Piece)
-
-
-def pieces(kind: type[AnyPiece], ordered: Iterable[KeyedRows], size: int, source: object) -> Iterator[AnyPiece]:
+def pieces[AnyPiece: Piece](
+    kind: type[AnyPiece], ordered: Iterable[KeyedRows], size: int, source: object
+) -> Iterator[AnyPiece]:
     """Each core has `size` rows, and those that share the last one's key. Where the chunks end makes no difference."""
     held: KeyedRows | None = None
     start, start_ps, most = 0, EARLIEST_PS, kind.most_rows()

@@ -7,15 +7,13 @@ import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import platformdirs
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.serialize import dumps
 from numba.extending import overload, register_jitable
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Fused multiply-add and no more: full fastmath lets the bits of a result depend on its neighbours in a batch.
 ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
@@ -27,17 +25,17 @@ _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (flesim[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Marks a small function for use inside kernels, on any device. From Python it runs as plain Python."""
     return cast(Function, register_jitable(**INLINE)(function))
 
 
-def compiled_as(function: Any, **options: Any) -> Callable[[Function], Function]:
+def compiled_as[Function: Callable[..., Any]](function: Any, **options: Any) -> Callable[[Function], Function]:
     """Decorates what maps the argument types of a plain function to the body that kernels inline in its place."""
     return cast(Callable[[Function], Function], overload(function, jit_options=INLINE, strict=False, **options))
 
 
-def compiled(function: Function, **options: Any) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Compiles an entry point that releases the GIL, and caches it on disk.
 
     Numba notices edits to the entry point's own file only. It also numbers the files of a folder without a lock, and

@@ -1,6 +1,7 @@
 """Lanes on a CPU only: conversions, scattering, and elementary functions that are good to 10⁻⁶."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numba import types
 
 from flesim.stream.data.columns import Array
-from flesim.stream.kernels.compile import Function, compiled, inline
+from flesim.stream.kernels.compile import compiled, inline
 from flesim.stream.kernels.lanes import HALF, ONE, TWO, F, Index, Real, where
 from flesim.stream.kernels.simd import I32, INDICES, REALS, WIDTH, Call, primitive
 
@@ -16,7 +17,7 @@ LN2, ROOT2 = F(math.log(2)), F(math.sqrt(2))
 MANTISSA_BITS, EXPONENT_BIAS = 23, 127
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """An entry point that allocates nothing, so that handing on a tuple of arrays need not count references."""
     return compiled(function, _nrt=False)
 

@@ -10,18 +10,18 @@ every lane. So a formula is written once, without branches, as if for one track.
 A loop reads `for start in range(first, stop, width())`. Lanes at or past `stop` load zeros and store nothing.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from flesim.stream.data.columns import Array as Array
 from flesim.stream.kernels.compile import inline
 
-Real: TypeAlias = Any
+type Real = Any
 """float32, in lanes or as a scalar."""
-Index: TypeAlias = Any
+type Index = Any
 """int32, in lanes or as a scalar."""
-Mask: TypeAlias = Any
+type Mask = Any
 """bool, in lanes or as a scalar. Combine with & and |, and negate with `unless`."""
 
 F = np.float32

@@ -44,7 +44,7 @@ class Cbm:
         return TracksFile(path) if path is not None and is_table(path) else None
 
     @cached_property
-    def generator(self) -> "GeneratorFile | None":
+    def generator(self) -> GeneratorFile | None:
         if self.settings.input is None or self.table is not None:
             return None
         from flesim.producers.generators.file import GeneratorFile
@@ -144,13 +144,13 @@ class Cbm:
             self.settings.simulation, field, seed, self._available(collisions), self.generator, self._slice_tracks
         )
 
-    def chain(self, rotate: bool = False) -> "Chain":
+    def chain(self, rotate: bool = False) -> Chain:
         """A table's slices have its own coordinates. The simulation's count from the target."""
         settings, field = self.settings if self.settings.target else self.placed, self.field.build(self.target)
         thresholds, target = {"lambda": settings.threshold}, ORIGIN if self.table is None else self.target
         return make_chain(settings.finder, field, settings.model_names, settings.device, thresholds, target, rotate)
 
-    def kept_tables(self) -> "KeptTables":
+    def kept_tables(self) -> KeptTables:
         from flesim.consumers.cbm.kept import KeptTables
 
         columns = ("time",) if self.table is None else self.table.types
@@ -190,7 +190,7 @@ class Cbm:
             return collisions
         return len(self.generator) if collisions is None else min(collisions, len(self.generator))
 
-    def _table_stream(self, collisions: int | None) -> "TableStream":
+    def _table_stream(self, collisions: int | None) -> TableStream:
         from flesim.producers.table import TableStream
 
         assert self.settings.input is not None

@@ -40,7 +40,7 @@ def model_paths(names: Names) -> dict[str, Path]:
     return paths
 
 
-def load_models(names: Names, thresholds: Thresholds | None = None) -> tuple[dict[str, "Model | None"], "Model | None"]:
+def load_models(names: Names, thresholds: Thresholds | None = None) -> tuple[dict[str, Model | None], Model | None]:
     """Each channel's model, and the daughters' PID if any needs it."""
     from flesim.consumers.inference.model import load_model
 
@@ -53,7 +53,7 @@ def load_models(names: Names, thresholds: Thresholds | None = None) -> tuple[dic
     return {channel: loaded.get(channel) for channel in names}, load_model(model_path(IDENTIFIER)) if loaded else None
 
 
-def _with_its_cuts(model: "Model") -> "Model":
+def _with_its_cuts(model: Model) -> Model:
     """A card of version 1 has no cuts. But only a table of the standard cuts left it less signal than they keep."""
     from flesim.consumers.cbm.settings import CUTS
 
@@ -66,7 +66,7 @@ def _with_its_cuts(model: "Model") -> "Model":
     return model
 
 
-def check_positions(models: Mapping[str, "Model | None"], target: Target) -> None:
+def check_positions(models: Mapping[str, Model | None], target: Target) -> None:
     """A model gets z from the target. One that flesim did not train may have learnt it as the tables have it."""
     from flesim.consumers.inference.xgboost_file import read_trees
 
@@ -85,15 +85,15 @@ def check_positions(models: Mapping[str, "Model | None"], target: Target) -> Non
 
 
 def make_chain(
-    settings: "FinderSettings",
-    field: "Field",
+    settings: FinderSettings,
+    field: Field,
     names: Names,
     device: str = "cpu",
     thresholds: Thresholds | None = None,
     target: Target = ORIGIN,
     rotate: bool = False,
-    front: Sequence["Stage[Any, Any]"] = (),
-) -> "Chain":
+    front: Sequence[Stage[Any, Any]] = (),
+) -> Chain:
     """`field` counts from the target. With `rotate`, results also hold pairs that have a rotated daughter."""
     from flesim.consumers.cbm.chain import Chain
     from flesim.consumers.cbm.decays.finder import Finder

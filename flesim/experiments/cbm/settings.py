@@ -135,7 +135,7 @@ def model_hash(channel: str, name: str | Path) -> str | None:
     return file_hash(path)[:16] if path and path.is_file() else None
 
 
-def _thresholds(settings: "CbmSettings") -> Iterator[tuple[str, str, str | None]]:
+def _thresholds(settings: CbmSettings) -> Iterator[tuple[str, str, str | None]]:
     """Each one that is set: what its key starts with, its channel, and the hash of its model if that is known."""
     if settings.threshold:
         yield "", "lambda", settings.fitted_to
@@ -144,12 +144,12 @@ def _thresholds(settings: "CbmSettings") -> Iterator[tuple[str, str, str | None]
             yield f"lines.{name}.", line.channel, line.fitted_to
 
 
-def _updated(settings: "CbmSettings", changes: Mapping[str, Mapping[str, Any]]) -> "CbmSettings":
+def _updated(settings: CbmSettings, changes: Mapping[str, Mapping[str, Any]]) -> CbmSettings:
     lines = {name: line.model_copy(update=changes.get(f"lines.{name}.")) for name, line in settings.lines.items()}
     return settings.model_copy(update={"lines": lines, **changes.get("", {})})
 
 
-def with_threshold_models(settings: "CbmSettings", layers: Sequence[Mapping[str, Any]]) -> "CbmSettings":
+def with_threshold_models(settings: CbmSettings, layers: Sequence[Mapping[str, Any]]) -> CbmSettings:
     """With each `fitted_to` as it follows from these layers of dotted keys, of which the settings were made."""
 
     def last_with(key: str) -> int:
@@ -164,7 +164,7 @@ def with_threshold_models(settings: "CbmSettings", layers: Sequence[Mapping[str,
     return _updated(settings, changes)
 
 
-def with_own_models(settings: "CbmSettings") -> "CbmSettings":
+def with_own_models(settings: CbmSettings) -> CbmSettings:
     """For thresholds that were just fitted to the settings' models."""
     models = settings.model_names
     return _updated(
@@ -173,7 +173,7 @@ def with_own_models(settings: "CbmSettings") -> "CbmSettings":
     )
 
 
-def _foreign(settings: "CbmSettings") -> dict[str, str]:
+def _foreign(settings: CbmSettings) -> dict[str, str]:
     """The channel of each threshold that was set for another model than that channel has."""
     return {
         prefix: channel
@@ -182,7 +182,7 @@ def _foreign(settings: "CbmSettings") -> dict[str, str]:
     }
 
 
-def check_thresholds(settings: "CbmSettings") -> None:
+def check_thresholds(settings: CbmSettings) -> None:
     if foreign := _foreign(settings):
         channel = next(iter(foreign.values()))
         keys = [f"{prefix}threshold" for prefix, own in foreign.items() if own == channel]
@@ -194,7 +194,7 @@ def check_thresholds(settings: "CbmSettings") -> None:
         )
 
 
-def without_foreign_thresholds(settings: "CbmSettings") -> "CbmSettings":
+def without_foreign_thresholds(settings: CbmSettings) -> CbmSettings:
     """Each goes back to its model's own, as the start of a new fit."""
     foreign = _foreign(settings)
     for prefix in foreign:

@@ -159,7 +159,7 @@ class Gluex:
                 files[kind] = model_file(FOLDER, kind, "mlp" if name == "default" else name)
         return files
 
-    def _identifier(self) -> "Identifier | None":
+    def _identifier(self) -> Identifier | None:
         files = self._model_files()
         return load_identifier(files, self.settings.threshold) if files else None
 

@@ -38,7 +38,7 @@ def models_in(folder: Path) -> dict[str, dict[str, Path]]:
     return found
 
 
-def load_identifier(files: Mapping[str, Path], threshold: float = CONFIDENCE) -> "Identifier":
+def load_identifier(files: Mapping[str, Path], threshold: float = CONFIDENCE) -> Identifier:
     """`files` goes by kind."""
     from flesim.consumers.gluex.identification import Identifier
     from flesim.consumers.inference.model import load_model
@@ -55,7 +55,7 @@ def read_curves(path: Path) -> Curves:
     stored = read_versioned(path)
     try:
         curves = Curves(*(BandEdge(*(float(stored[band][key]) for key in BandEdge._fields)) for band in Curves._fields))
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise BadInput(f"{path} must give the numbers a, b and c for each of {', '.join(Curves._fields)}") from None
     if not np.isfinite(curves).all():
         raise BadInput(f"{path} has a constant that is not finite")

@@ -48,7 +48,7 @@ class FarmLayout:
             if values.pop("format_version") != FORMAT:
                 raise BadInput(f"{folder} was written by another version of flesim")
             return cls(**values)
-        except (OSError, json.JSONDecodeError, KeyError, TypeError):
+        except OSError, json.JSONDecodeError, KeyError, TypeError:
             raise BadInput(f"{folder} is not the folder of a submitted run: it has no readable {MANIFEST}") from None
 
 

@@ -93,7 +93,7 @@ class MassSpectrum:
     def background(self) -> Measured:
         return self.in_peak(PHYSICAL).plus(self.in_peak(GHOST))
 
-    def signal_over(self, cuts: "MassSpectrum") -> Measured:
+    def signal_over(self, cuts: MassSpectrum) -> Measured:
         """Over the standard cuts' signal. Most of it is common to both, and that part hardly adds to the error."""
         only_ours, both = self.split[:, SIGNAL, in_peak(self.channel, self.centres)].sum(axis=1)
         theirs = cuts.signal.value
@@ -102,7 +102,7 @@ class MassSpectrum:
         value = float(only_ours + both) / theirs
         return Measured(value, math.sqrt(only_ours + value**2 * (theirs - both) + (1 - value) ** 2 * both) / theirs)
 
-    def peak_over_sidebands(self, offered: "MassSpectrum") -> Measured:
+    def peak_over_sidebands(self, offered: MassSpectrum) -> Measured:
         """The share of the background that is accepted in the peak, over that in the sidebands."""
         windows = (in_peak(self.channel, self.centres), in_sidebands(self.channel, self.centres))
         return ratio(*(share(self.backgrounds[bins].sum(), offered.backgrounds[bins].sum()) for bins in windows))

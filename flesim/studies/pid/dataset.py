@@ -36,7 +36,7 @@ class Split:
     notes: Mapping[str, Any]
     """`origin` says in words where the rows came from, and `selection`, if they were simulated, holds Table 1."""
 
-    def take(self, chosen: NDArray[Any]) -> "Split":
+    def take(self, chosen: NDArray[Any]) -> Split:
         return Split(self.rows.take(chosen), self.pdg[chosen], self.notes)
 
     @cached_property
@@ -48,13 +48,13 @@ class Split:
         """The true class of each event."""
         return self.row_classes[self.rows.starts]
 
-    def of_kind(self, kind: str) -> "Split":
+    def of_kind(self, kind: str) -> Split:
         return self.take(self.rows.charged == (kind == "charged"))
 
-    def true_hypotheses(self) -> "Split":
+    def true_hypotheses(self) -> Split:
         return self.take((self.rows.hypothesis == self.row_classes) | ~self.rows.charged)
 
-    def first(self, events: int | None) -> "Split":
+    def first(self, events: int | None) -> Split:
         """At most so many events of each species."""
         if events is None:
             return self

@@ -72,7 +72,7 @@ def small_recipe(method: str, budget: TrainingBudget) -> Recipe:
     return _bdt(5, 0.3, budget.rounds, budget.bins)
 
 
-def draw(trial: "Trial", method: str, budget: TrainingBudget) -> Recipe:
+def draw(trial: Trial, method: str, budget: TrainingBudget) -> Recipe:
     """From Tables 5 and 6. Layers may be wider than Table 5's 400, as the paper's best neutral model is."""
     if method == "mlp":
         layers = trial.suggest_int("layers", 1, 3)

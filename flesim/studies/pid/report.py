@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from flesim.studies.pid.explanation import Explanations
 
 
-def energy_loss(evaluation: "Evaluation") -> Chapter:
+def energy_loss(evaluation: Evaluation) -> Chapter:
     rows = evaluation.test.of_kind("charged").true_hypotheses().rows
     p_edges, dedx_edges = np.linspace(0.1, 1.1, 101), np.linspace(0, 14, 101)
     counts = np.histogram2d(rows.p, 1e6 * rows["dEdxCDC"], (p_edges, dedx_edges))[0]
@@ -51,7 +51,7 @@ def energy_loss(evaluation: "Evaluation") -> Chapter:
     return Chapter("Energy loss", blocks)
 
 
-def training(evaluation: "Evaluation") -> Chapter:
+def training(evaluation: Evaluation) -> Chapter:
     """From the models' cards: their recipes, learning curves and Hyperband's trials."""
     curves: list[Block] = []
     searches: list[Block] = []
@@ -87,7 +87,7 @@ def _trials(title: str, trials: list[dict[str, Any]]) -> Table:
     return Table([title, "Learning rate", "Steps", "Accuracy, %", ""], rows, "Hyperband's trials, the winner first.")
 
 
-def shap(explanations: "Explanations") -> Chapter:
+def shap(explanations: Explanations) -> Chapter:
     from flesim.studies.pid.explanation import top_features
 
     error = max(each.error for both in explanations.values() for each in both.values())
@@ -103,7 +103,7 @@ def shap(explanations: "Explanations") -> Chapter:
     return Chapter("SHAP values", blocks)
 
 
-def of_evaluation(evaluation: "Evaluation") -> list[Chapter]:
+def of_evaluation(evaluation: Evaluation) -> list[Chapter]:
     chapters = accuracies(evaluation.scores, evaluation.simulated)
     if evaluation.test.rows.charged.any():
         chapters.append(energy_loss(evaluation))

@@ -33,7 +33,7 @@ class BandwidthBudget:
     per: Per
 
     @classmethod
-    def parse(cls, text: str) -> "BandwidthBudget":
+    def parse(cls, text: str) -> BandwidthBudget:
         if re.search(r"[kMGT]i?b/s", text):  # units ignore case, which would make bits eight times too many
             raise BadInput(f"--budget {text!r} reads as bits. Give a bandwidth in bytes, such as 3GB/s")
         for units, of, per in _KINDS:

@@ -26,7 +26,8 @@ from tests.support.beam import slices
 
 SETTINGS = FinderSettings()
 needs_numba_cuda = pytest.mark.skipif(
-    not importlib.util.find_spec("numba_cuda") and not os.environ.get("CI"), reason="numba-cuda is not installed"
+    not importlib.util.find_spec("numba_cuda") and not os.environ.get("HAS_GPU_EXTRA"),
+    reason="numba-cuda is not installed",
 )
 
 
@@ -136,7 +137,9 @@ def test_trees_are_refused_on_a_card_with_the_reason():
         on_gpu(load_models({"lambda": "bdt"})[0]["lambda"], np)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("cupy") and not os.environ.get("CI"), reason="CuPy is not installed")
+@pytest.mark.skipif(
+    not importlib.util.find_spec("cupy") and not os.environ.get("HAS_GPU_EXTRA"), reason="CuPy is not installed"
+)
 def test_the_gpu_extra_brings_the_cublas_that_cupy_loads_for_a_matrix_product():
     script = "import cupy; from cupy_backends.cuda.libs import cublas; print(open('/proc/self/maps').read())"
     mapped = subprocess.run([sys.executable, "-c", script], text=True, capture_output=True, check=True).stdout.split()
