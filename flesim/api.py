@@ -38,13 +38,6 @@ def read_hits(path: PathLike) -> pa.Table:
     return hits_table.read_hits(as_path(path, "path"))
 
 
-def read_kept(run_dir: PathLike, table: str = "tracks") -> pa.Table:
-    """The tracks of a run's kept events, as a tracks table; or, with `table`, its `events` or `candidates`."""
-    from flesim.consumers.store import reading
-
-    return reading.read_kept(as_path(run_dir, "run_dir"), table)
-
-
 def write_table(table: Any, path: PathLike, tree: str = "tracks") -> None:
     """To a new .parquet, .csv or .root file, with the field that the table records. `tree` names ROOT's TTree."""
     table = as_table(table, "table")

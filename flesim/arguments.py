@@ -1,12 +1,15 @@
 """The Python functions' arguments as flesim's own types. One that is wrong raises BadInput, which names it."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from flesim.config import validated
 from flesim.stream.data.geometry import Target
@@ -16,9 +19,6 @@ from flesim.stream.io.fields import FieldSettings
 from flesim.stream.io.formats import file_and_tree, plain_name
 from flesim.stream.settings import Section
 from flesim.stream.threads import threads_for
-
-if TYPE_CHECKING:
-    pass
 
 PathLike = str | os.PathLike[str]
 
@@ -55,6 +55,27 @@ def as_table(value: Any, name: str) -> pa.Table:
     except (TypeError, ValueError, AttributeError, pa.ArrowException) as error:
         raise BadInput(f"{name} must be a table with named columns, not a {type(value).__name__} ({error})") from None
     return table.drop_columns([column for column in table.column_names if column.startswith("__index_level_")])
+
+
+def as_names(value: Any, name: str) -> list[str]:
+    """One name, or several."""
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not names or not all(isinstance(each, str) for each in names):
+        raise BadInput(f"{name} must be a list of one or more names, not {value!r}")
+    if twice := [each for each, count in Counter(names).items() if count > 1]:
+        raise BadInput(f"{name} has {twice[0]} twice")
+    return [str(each) for each in names]
+
+
+def as_filter(value: Any) -> pc.Expression | None:
+    if value is None or isinstance(value, pc.Expression):
+        return value
+    try:
+        return pq.filters_to_expression([value] if isinstance(value, tuple) else value)
+    except TypeError, ValueError, IndexError, KeyError:
+        raise BadInput(
+            f'filter must be like pyarrow.compute.field("pt") > 1, or like [("pt", ">", 1)], not {value!r}'
+        ) from None
 
 
 def as_field(tesla: float | None, path: PathLike | None, scale: float | None) -> FieldSettings:

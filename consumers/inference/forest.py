@@ -55,9 +55,9 @@ class Forest:
         margins = self.margins(columns)
         if len(margins) == 1:
             margins = np.pad(margins, ((1, 0), (0, 0)))
-        odds = np.exp(margins - margins.max(axis=0))
-        probabilities: NDArray[np.float32] = (odds / sum(odds)).T  # odds.sum() adds a lone row in another order
-        return probabilities
+        odds: NDArray[np.float32] = np.exp(margins - margins.max(axis=0))
+        odds /= sum(odds)  # odds.sum() adds a lone row in another order
+        return odds.T
 
 
 def _tables(trees: Trees) -> ForestTables:

@@ -1,10 +1,10 @@
 """Reads what a run or a farm has committed, live, killed or finished: all of it, or an error that names the file."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Final, TypedDict, cast
+from typing import Any, Final, NamedTuple, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,29 +20,71 @@ from flesim.stream.errors import BadInput
 LONG_RUN_ROWS = 1000
 
 
-def read_kept(run_dir: str | Path, table: str = "tracks") -> pa.Table:
+class Selection(NamedTuple):
+    """Which of a table's rows and columns to give."""
+
+    columns: Sequence[str] | None = None
+    filter: pc.Expression | None = None
+
+    def of(self, table: pa.Table, name: str) -> pa.Table:
+        has = f"It has: {', '.join(table.column_names)}"
+        if missing := [column for column in self.columns or () if column not in table.column_names]:
+            raise BadInput(f"the table {name} has no column {', '.join(missing)}. {has}")
+        if self.filter is not None:
+            try:
+                table = table.filter(self.filter)
+            except (pa.ArrowException, TypeError) as error:
+                cause = str(error).splitlines()[0].partition(" in event:")[0]
+                raise BadInput(f"the filter {self.filter} does not fit the table {name}: {cause}. {has}") from None
+        return table if self.columns is None else table.select(self.columns)
+
+
+EVERYTHING = Selection()
+
+
+def read_kept(run_dir: str | Path, table: str = "tracks", selection: Selection = EVERYTHING) -> pa.Table:
     """One table of a run or a farm, in order of events. A run that has stored nothing at all gives an empty one.
 
     If store.keep has deleted some, a warning says so.
     """
+
+    def selected(part: pa.Table) -> pa.Table:
+        if selection.columns is None or "event" in selection.columns or "event" not in part.column_names:
+            return selection.of(part, table)
+        return selection._replace(columns=[*selection.columns, "event"]).of(part, table)
+
     partitions = open_partitions(Path(run_dir))
-    segments = [segment for partition in partitions for segment in segments_left(partition, table)]
-    names = summed([segment.rows for segment in segments] + [partition.deleted.rows for partition in partitions])
-    if names and table not in names:
-        raise BadInput(f"the run in {run_dir} stored no {table} (see store.mode): it has {', '.join(sorted(names))}")
+    segments = [segment for partition in partitions for segment in segments_left(partition, table, selected=selected)]
+    left = summed(segment.rows for segment in segments)
+    require_stored(run_dir, table, summed([left, *(partition.deleted.rows for partition in partitions)]))
+    _warn_of_deleted(run_dir, partitions, table, left.get(table, 0))
     parts = [segment.table for segment in segments if segment.table is not None]
-    whole = pa.concat_tables(parts) if parts else pa.table({})
-    _warn_of_deleted(run_dir, partitions, table, len(whole))
-    return _by_event(whole) if "event" in whole.column_names else whole
+    del segments
+    whole = _by_event(parts) if parts else pa.table({})
+    return whole.select(selection.columns) if selection.columns is not None and whole.num_columns else whole
 
 
-def _by_event(table: pa.Table) -> pa.Table:
-    """Each slice's tracks are in order already, so they can be rearranged without a copy."""
-    order = pc.sort_indices(table["event"]).to_numpy()
-    edges = np.r_[0, np.flatnonzero(order[1:] != order[:-1] + 1) + 1, len(order)]
-    if len(order) < LONG_RUN_ROWS * len(edges):
-        return table.take(order)
-    return pa.concat_tables(table.slice(order[start], stop - start) for start, stop in pairwise(edges))
+def require_stored(run_dir: str | Path, table: str, stored: Collection[str]) -> None:
+    if stored and table not in stored:
+        raise BadInput(f"the run in {run_dir} stored no {table} (see store.mode): it has {', '.join(sorted(stored))}")
+
+
+def _by_event(parts: list[pa.Table]) -> pa.Table:
+    """Empties the list, so that each column's memory is free once it has been put in order."""
+    table = pa.concat_tables(parts)
+    parts.clear()
+    if "event" not in table.column_names or not len(table):
+        return table
+    order = pc.sort_indices(table["event"]).to_numpy().view(np.int64)
+    edges = np.r_[0, np.flatnonzero(np.diff(order) != 1) + 1, len(order)]
+    if len(order) >= LONG_RUN_ROWS * len(edges):  # Each slice's tracks are in order already, so no copy is needed
+        return pa.concat_tables(table.slice(order[start], stop - start) for start, stop in pairwise(edges))
+    schema, columns = table.schema, table.columns
+    del table, edges
+    for place in range(len(columns)):
+        columns[place] = columns[place].take(order)
+        pa.default_memory_pool().release_unused()
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def iter_kept(run_dir: str | Path, table: str = "tracks") -> Iterator[pa.Table]:
@@ -75,9 +117,17 @@ def open_partitions(run_dir: Path) -> list[Partition]:
     return partitions
 
 
-def segments_left(partition: Partition, table: str | None = None, checksums: bool = True) -> list[Segment]:
+def segments_left(
+    partition: Partition,
+    table: str | None = None,
+    checksums: bool = True,
+    selected: Callable[[pa.Table], pa.Table] = lambda table: table,
+) -> list[Segment]:
     """Without those that a live run was seen to delete meanwhile, so that there is no gap and none counts twice."""
-    segments = list(partition.segments(table, checksums))
+    segments = [
+        segment if segment.table is None else segment._replace(table=selected(segment.table))
+        for segment in partition.segments(table, checksums)
+    ]
     return [segment for segment in segments if segment.number >= partition.deleted.segments]
 
 

@@ -75,6 +75,7 @@ def test_the_analyst_s_guide(follow):
     fit, true = made["fit"], made["candidates"]["truth"].to_pylist().count("signal")
     assert fit.valid and fit.values["mean"] == pytest.approx(1115.68, abs=0.2)
     assert fit.values["signal"] == pytest.approx(true, rel=0.1)
+    assert made["rows"] == len(made["candidates"]) > len(made["fast"]) > 0
     assert len(made["kaons"]) and Path("peak.png").exists() and Path("kept.root").exists()
 
     page = (DOCS / "formats.md").read_text(encoding="utf-8").split("## A run's folder")[1]
