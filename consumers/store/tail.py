@@ -29,7 +29,7 @@ class Cursor(NamedTuple):
     """The table's rows that have been given or missed, in all."""
 
 
-class Piece(NamedTuple):
+class NewRows(NamedTuple):
     rows: pa.Table | None = None
     missed: int = 0
     """Rows that store.keep deleted before they were read."""
@@ -60,7 +60,7 @@ class Tail(Partition):
         if marked > self.position:
             self.position, self._moved_at = marked, time.monotonic()
 
-    def next_piece(self) -> Piece | None:
+    def next_rows(self) -> NewRows | None:
         """At most a segment. None once all has been given that was committed at the last `refresh`."""
         number, earlier, passed = self.cursor
         if number < self.deleted.segments:
@@ -68,7 +68,7 @@ class Tail(Partition):
             self.cursor = Cursor(self.deleted.segments, gone, max(gone, passed))
             self.tables.update(self.deleted.rows)
             self._begin_segment()
-            return Piece(missed=self.cursor.passed - passed)
+            return NewRows(missed=self.cursor.passed - passed)
         if (number, self._offset) >= self.position[:2]:
             if self.has_ended and (number > self.position.segment or earlier + self._rows_read < passed):
                 raise self._older()
@@ -81,20 +81,20 @@ class Tail(Partition):
                 if number == self.position.segment:
                     raise
         if (segment := self._closed(number)) is None:
-            return Piece()
+            return NewRows()
         self.tables.update(segment.rows)
         end = earlier + segment.rows.get(self._table, 0)
         if end < passed:
             raise self._older()
         self.cursor = Cursor(number + 1, end, end)
         self._begin_segment()
-        return Piece(None if segment.table is None else segment.table.slice(passed - earlier))
+        return NewRows(None if segment.table is None else segment.table.slice(passed - earlier))
 
     def _begin_segment(self) -> None:
         self._log = layout.log_path(self.folder, self.cursor.segment)
         self._offset, self._rows_read, self._running = 0, 0, self._checksums.running(self._log)
 
-    def _appended(self) -> Piece:
+    def _appended(self) -> NewRows:
         """Only the open log's new bytes are read."""
         with layout.reading(self._log), self._log.open("rb") as log:
             log.seek(self._offset)
@@ -107,11 +107,11 @@ class Tail(Partition):
         self._offset, self._running = self.position.length, running
         self.tables.update(tables)
         if (rows := tables.get(self._table)) is None:
-            return Piece()
+            return NewRows()
         first, passed = self.cursor.earlier + self._rows_read, self.cursor.passed
         self._rows_read += len(rows)
         self.cursor = self.cursor._replace(passed=max(passed, first + len(rows)))
-        return Piece(rows.slice(min(passed - first, len(rows))))
+        return NewRows(rows.slice(min(passed - first, len(rows))))
 
     def _closed(self, number: int) -> Segment | None:
         return self._segment(number, self._table, checksums=True)

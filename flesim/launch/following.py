@@ -152,7 +152,7 @@ class Follower(Iterator[pa.Table]):
         behind = dict(self._tails)
         while behind:
             for run, tail in list(behind.items()):
-                if (piece := tail.next_piece()) is None:
+                if (piece := tail.next_rows()) is None:
                     del behind[run]
                     continue
                 rows = None if piece.rows is None else self._selection.of(piece.rows, self._table)
