@@ -11,12 +11,14 @@ from flesim.analysis.targets import UNBOUNDED, Figure, at_least, at_most
 from flesim.bench.harness import Workload, seconds
 from flesim.consumers.cbm.hits.finder import HitFinder
 from flesim.consumers.cbm.settings import HitFinderSettings
+from flesim.consumers.cbm.truth.hit_labels import crossings_in_hits
 from flesim.consumers.cbm.truth.track_figures import QUARTILES_IN_SIGMAS, TrackingFigures
 from flesim.digis import PIECE_DIGIS
 from flesim.producers.cbm.digis.simulation import DigiSimulation
 from flesim.producers.cbm.export import simulate_tables
 from flesim.producers.cbm.spectra import SPECTRA
 from flesim.stream.data.columns import Array
+from flesim.stream.data.digis import TICK_PS, packed
 from flesim.stream.data.sensors import STRIPS
 from flesim.stream.io.digis import DIGIS_TABLE, READ_OUT, DigisPiece
 from flesim.stream.io.hits import HITS_TABLE
@@ -75,6 +77,18 @@ def _width(values: Array) -> float:
     return float(np.ptp(np.quantile(values, [0.25, 0.75])) / QUARTILES_IN_SIGMAS)
 
 
+def _crossings_seen(finder: HitFinder, digis: pa.Table) -> tuple[int, int]:
+    """How many crossings have a digi on each side of their sensor, and how many in both clusters of a hit."""
+    event, particle, module = (digis[name].to_numpy() for name in _CROSSING)
+    number = np.ravel_multi_index(ids := (event + 1, particle + 1, module), [own.max() + 1 for own in ids])
+    crossing, is_front = np.where(particle < 0, -1, number), digis["channel"].to_numpy() < STRIPS
+    ticks = np.rint(digis["time"].to_numpy() * (1000 / TICK_PS))
+    fields = ticks - ticks[0], *(digis[name].to_numpy() for name in READ_OUT)
+    found = finder.find(packed(*(own.astype(np.uint64) for own in fields)), 0)
+    recorded = np.count_nonzero(np.intersect1d(crossing[is_front], crossing[~is_front]) >= 0)
+    return int(recorded), len(np.unique(crossing[crossings_in_hits(found, crossing)]))
+
+
 def _hit_figures(workload: Workload, preset: str, collisions: int, *overrides: str) -> dict[str, float]:
     settings, collisions = workload.settings(preset, *overrides), workload.sized(collisions)
     tables = simulate_tables("digis", settings.simulation, settings.field, workload.seed, collisions)
@@ -92,11 +106,9 @@ def _hit_figures(workload: Workload, preset: str, collisions: int, *overrides: s
     }
     hits = flesim.find_hits(digis)
     real: pa.Table = hits.filter(hits["mc_particle"].to_numpy() >= 0)
-    found = len(real.group_by(_CROSSING).aggregate([]))
-    ends = digis.group_by(_CROSSING).aggregate([("channel", "min"), ("channel", "max")])
-    on_both_sides = (ends["channel_min"].to_numpy() < STRIPS) & (ends["channel_max"].to_numpy() >= STRIPS)
-    figures["of_recorded"] = found / int(np.count_nonzero(on_both_sides & (ends["mc_particle"].to_numpy() >= 0)))
-    figures |= {"hits": len(hits) / collisions, "fake": 1 - len(real) / len(hits), "found": found / crossings}
+    leading, (recorded, found) = len(real.group_by(_CROSSING).aggregate([])), _crossings_seen(finder, digis)
+    figures |= {"found": found / crossings, "recorded": recorded / crossings, "leading": leading / crossings}
+    figures |= {"hits": len(hits) / collisions, "fake": 1 - len(real) / len(hits), "second": len(real) / leading - 1}
     for axis in "xy":
         residual = real[axis].to_numpy() - real[f"mc_{axis}"].to_numpy()
         figures[axis] = 1e4 * _width(residual)
@@ -105,7 +117,7 @@ def _hit_figures(workload: Workload, preset: str, collisions: int, *overrides: s
 
 
 def hit_finder(workload: Workload) -> Iterator[Figure]:
-    """A crossing is found if its particle leads both clusters of a hit. The stage's time includes the overlaps."""
+    """A crossing is found if it has a digi in both clusters of a hit. The stage's time includes the overlaps."""
     for name, own, is_held in (
         ("minbias at 10 MHz", _hit_figures(workload, "minbias", MINBIAS // 2), True),
         ("dead for 200 ns", _hit_figures(workload, "minbias", MINBIAS // 2, _QUICK_FRONT_END), False),
@@ -115,8 +127,10 @@ def hit_finder(workload: Workload) -> Iterator[Figure]:
         beside = f"find_hits takes {own['table']:.0f}"
         yield Figure(f"{name}: the stage", own["stage"], unit="µs a collision", beside=beside)
         yield Figure(f"{name}: hits", own["hits"], unit="a collision", beside=f"{own['fake']:.1%} fake")
-        yield Figure(f"{name}: crossings found", 100 * own["found"], limits[0], required=False, unit="%")
-        yield Figure(f"{name}: of those seen on both sides", 100 * own["of_recorded"], unit="%")
+        beside = f"{own['recorded']:.2%} have digis on both sides"
+        yield Figure(f"{name}: crossings found", 100 * own["found"], limits[0], required=False, unit="%", beside=beside)
+        beside = f"{own['second']:.1%} of them make a second hit"
+        yield Figure(f"{name}: leading both clusters", 100 * own["leading"], unit="%", beside=beside)
         for axis, limit in zip("xy", limits[1:], strict=True):
             yield Figure(
                 f"{name}: residual in {axis}",

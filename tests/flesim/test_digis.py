@@ -72,11 +72,13 @@ def test_hits_lie_where_the_particles_crossed_within_their_errors(digis, hits):
     real, keys = hits.filter(hits["mc_particle"].to_numpy() >= 0), ["mc_event", "mc_particle", "module"]
     crossings = digis.filter(digis["mc_particle"].to_numpy() >= 0).group_by(keys).aggregate([])
     assert len(real.group_by(keys).aggregate([])) > 0.92 * len(crossings) > 10_000
+    assert len(real) < 1.01 * len(real.group_by(keys).aggregate([]))
     assert 0.2 < 1 - len(real) / len(hits) < 0.5
-    for axis, widest_cm in (("x", 12e-4), ("y", 120e-4)):
+    for axis, widest_cm in (("x", 10.3e-4), ("y", 110e-4)):
         residual = real[axis].to_numpy() - real[f"mc_{axis}"].to_numpy()
         assert width(residual) < widest_cm and abs(np.median(residual)) < widest_cm / 15
-        assert width(residual / np.sqrt(real[f"var_{axis}"].to_numpy())) == pytest.approx(1, abs=0.12)
+        pull = residual / np.sqrt(real[f"var_{axis}"].to_numpy())
+        assert width(pull) == pytest.approx(1, abs=0.12) and np.mean(abs(pull) > 5) < 0.01
     assert np.median(real["front_charge"]) == pytest.approx(25_000, rel=0.15)
 
 

@@ -1,5 +1,7 @@
 """Clusters: runs of adjacent strips on one side of a sensor, each of which fired at about the time of the next.
 
+A run goes on across one strip without a digi if the charges beside it are faint, and it is split at a deep dip.
+
 Three rules keep a cluster independent of digis far from it in time, and of the order of those that share a tick:
 - A digi that follows another of its channel within two windows is left out. No front end is that quick, and so a digi
   has at most one neighbour on each side.
@@ -12,12 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flesim.consumers.cbm.hits.branchless import either, mask_of
+from flesim.consumers.cbm.hits.positions import USUAL_CHARGE_E, ClusterShape, offset_of, variance_of
 from flesim.stream.data.columns import Array
 from flesim.stream.data.digis import CHANNEL_SHIFT, CHARGE_BITS, MODULE_BITS, MODULE_SHIFT, TICK_SHIFT
 from flesim.stream.data.sensors import PITCH_CM, STRIPS
 from flesim.stream.kernels.compile import inline
-from flesim.stream.kernels.functions import kernel
-from flesim.stream.kernels.lanes import HALF, ONE, F
+from flesim.stream.kernels.functions import kernel, real, scatter
+from flesim.stream.kernels.lanes import HALF, ONE, F, indices, load, where, width
 
 U = np.uint64
 """An unsigned index spares the test for a negative one."""
@@ -31,7 +34,13 @@ FIRST, SIZE, MODULE, NUMBER = range(4, 8)
 
 STEPS_PER_TICK = 5
 """Clusters' and hits' times are whole numbers of these steps, so they do not depend on where the ticks count from."""
+RECORD = 8
+"""The columns in all."""
 LONGEST_CLUSTER_TICKS = 32
+FAINT_E, FRAGMENT_E = 8000, 14_000
+"""A gap of one strip is bridged between two digis below the first, or beside a lone digi below the second."""
+TWO_PARTICLES_E, DIP = 1.5 * USUAL_CHARGE_E, F(0.5)
+"""A run with that much charge is split at a strip that has less than this share of a peak on each side."""
 USUAL_STRIPS = 3
 """So many steps along a run are always taken, as a loop of a fixed length spares a wrong guess of its end."""
 STRIP_BITS = STRIPS.bit_length() - 1
@@ -46,8 +55,8 @@ class Readout(NamedTuple):
     """What a count of 0 stands for, in counts: the threshold and a half."""
     charge_step: np.float32
     """A count, in electrons."""
-    variances: Array
-    """Of a cluster's position in cm², by its number of strips."""
+    slants: Array
+    """Rows, by side: across how many strips a track from the target leaves charge at strip 0, and per strip further."""
 
 
 class SortedDigis(NamedTuple):
@@ -67,6 +76,10 @@ class Links(NamedTuple):
     """By digi: its neighbour on the next strip, or else itself."""
     heads: Array
     """By digi: whether it has none on the strip before. Later, the list of those."""
+    gaps: Array
+    """Rows: pairs of digis two strips apart, by the lower strip and the higher."""
+    runs: Array
+    """Rows, by cluster: its first strip, the strips to its last, its digis, and the counts of both ends and of all."""
 
 
 class ClusterTable(NamedTuple):
@@ -79,6 +92,8 @@ class ClusterTable(NamedTuple):
     measured: Array
     listed: Array
     """The same memory as `measured`, read as whole numbers, so that a cluster lies in one cache line."""
+    flat: Array
+    """The same again, as one row. There is a cluster to spare."""
     members: Array
     """Rows of the digis, cluster by cluster and strip by strip."""
 
@@ -127,11 +142,12 @@ def sort_by_side(digis: Array, out: SortedDigis, fates: Array) -> bool:
 
 
 @inline
-def _link(words: Array, rows: Array, side: int, window: int, links: Links, fates: Array) -> tuple[int, int]:
-    """Lists the digis that start a run. Returns their number, and that of all the digis that were kept."""
+def _link(words: Array, rows: Array, side: int, window: int, links: Links, fates: Array) -> tuple[int, Any]:
+    """Joins neighbours. Returns how many digis were kept, and how many gaps were listed."""
     fired, kept, latest, right, heads = links.strips[0], links.strips[1], links.strips[2], links.right, links.heads
     # On the front, the strips beyond both ends are one that never fires
-    wrap, spare, left_out = STRIPS - 1 if side & 1 else 2 * STRIPS - 1, len(words), 0
+    wrap, spare, left_out, gaps = STRIPS - 1 if side & 1 else 2 * STRIPS - 1, len(words), 0, U(0)
+    lower, higher = links.gaps[0], links.gaps[1]
     for digi in range(len(words)):
         # Each side has times of its own, so what the last one left here is long past
         now, strip = _tick(words[digi]) + (side + 1 << 32), _strip(words[digi])
@@ -140,17 +156,47 @@ def _link(words: Array, rows: Array, side: int, window: int, links: Links, fates
             fates[rows[digi]], heads[digi] = REPEATED, False
             left_out += 1
             continue
-        before, after = min(U(strip - 1 & wrap), U(STRIPS)), U(strip + 1 & wrap)
+        before, after = min(U(strip - 1 & wrap), U(STRIPS)), min(U(strip + 1 & wrap), U(STRIPS))
         has_left, has_right = mask_of(now - kept[before] <= window), mask_of(now - kept[after] <= window)
         right[U(either(has_left, latest[before], spare))] = digi
         heads[U(either(has_right, latest[after], spare))] = False
         right[U(digi)], heads[U(digi)] = either(has_right, latest[after], digi), has_left + 1
         kept[U(strip)], latest[U(strip)] = now, digi
+        before, after = min(U(strip - 2 & wrap), U(STRIPS)), min(U(strip + 2 & wrap), U(STRIPS))
+        lower[gaps], higher[gaps] = latest[before], digi
+        gaps += U((now - kept[before] <= window) & (has_left + 1))
+        lower[gaps], higher[gaps] = digi, latest[after]
+        gaps += U((now - kept[after] <= window) & (has_right + 1))
+    return len(words) - left_out, np.int64(gaps)
+
+
+@inline
+def _charge_e(word: int, readout: Readout) -> np.float32:
+    return F((F(_count(word)) + readout.pedestal) * readout.charge_step)
+
+
+@inline
+def _bridge(words: Array, gaps: int, readout: Readout, links: Links) -> None:
+    """The strip between was dead, or under the threshold. All gaps are judged before any is bridged."""
+    right, heads, lower, higher, bridges = links.right, links.heads, links.gaps[0], links.gaps[1], 0
+    for gap in range(gaps):
+        one, two = lower[gap], higher[gap]
+        first, second = _charge_e(words[U(one)], readout), _charge_e(words[U(two)], readout)
+        is_faint = (first < FAINT_E) & (second < FAINT_E)
+        is_faint |= (first < FRAGMENT_E) & (heads[U(one)] != 0) | (second < FRAGMENT_E) & (right[U(two)] == two)
+        lower[U(bridges)], higher[U(bridges)] = one, two
+        bridges += is_faint & (right[U(one)] == one) & (heads[U(two)] != 0)
+    for gap in range(bridges):
+        right[U(lower[gap])], heads[U(higher[gap])] = higher[gap], False
+
+
+@inline
+def _list_heads(heads: Array, digis: int) -> int:
     runs = 0
-    for digi in range(len(words)):
+    for digi in range(digis):
         is_head, heads[U(runs)] = heads[digi], digi
         runs += is_head
-    return runs, len(words) - left_out
+    return runs
 
 
 class _Walk(NamedTuple):
@@ -183,16 +229,44 @@ def _step(walk: _Walk, words: Array, rows: Array, right: Array, members: Array, 
 
 
 @inline
-def _offset(size: int, first: int, last: int, counts: int, pedestal: np.float32) -> np.float32:
-    """From the middle of the run, in pitches, given the counts of its end strips and of all.
+def _before_dip(head: Any, words: Array, right: Array, readout: Readout) -> int:
+    """The digi after which a run is to be split, or NONE. The dip goes with its larger neighbour."""
+    digi, peak = head, _charge_e(words[head], readout)
+    here, lowest, cut = peak, peak, NONE
+    while right[digi] != digi:
+        before, previous, digi = here, digi, np.int64(right[digi])
+        here = _charge_e(words[digi], readout)
+        if lowest < DIP * min(peak, here):
+            return cut
+        if here > peak:
+            peak = lowest = here
+        elif here < lowest:
+            lowest, cut = here, digi if before >= _charge_e(words[right[digi]], readout) else previous
+    return NONE
 
-    With inner strips it is (q_last − q_first) / (2 × their mean q), where an end's q is at most that mean.
-    Without, it is (q_last − q_first) / (3 × the larger q).
-    """
-    is_wide = mask_of(size > 2)
-    strips, scale = either(is_wide, size - 2, 1), either(is_wide, counts - first - last, max(first, last))
-    excess = min(last * strips, scale) - min(first * strips, scale)
-    return F(F(excess) / (F(3 + is_wide) * (F(scale) + F(strips) * pedestal)))
+
+@inline
+def _measure(runs: Array, size: Any, side: int, readout: Readout, records: Array, first: int) -> None:
+    """Of a side's clusters, from `first` in `ClusterTable.flat`. Idle lanes write to the one that comes next."""
+    step = readout.charge_step * F(1 / USUAL_CHARGE_E)
+    for start in range(0, size, width()):
+        strip, strips, digis = (
+            real(load(runs[0], start, size)),
+            real(load(runs[1], start, size)),
+            real(load(runs[2], start, size)),
+        )
+        middle, counts = strip + HALF * strips, real(load(runs[5], start, size))
+        shape = ClusterShape(
+            strips,
+            (real(load(runs[3], start, size)) + readout.pedestal) * step,
+            (real(load(runs[4], start, size)) + readout.pedestal) * step,
+            (counts + strips * readout.pedestal) * step,
+            abs(readout.slants[0, side] + readout.slants[1, side] * middle),
+        )
+        own = where(indices(start) < size, indices(start), size) * RECORD
+        scatter(records[RECORD * first + POSITION :], (middle + offset_of(shape)) * F(PITCH_CM), own)
+        scatter(records[RECORD * first + VARIANCE :], variance_of(shape) * F(PITCH_CM**2), own)
+        scatter(records[RECORD * first + CHARGE :], (counts + digis * readout.pedestal) * readout.charge_step, own)
 
 
 @inline
@@ -214,8 +288,10 @@ def find_clusters(digis: SortedDigis, readout: Readout, links: Links, out: Clust
     for side in range(len(out.starts) - 1):
         start, stop = digis.starts[side], digis.starts[side + 1]
         words, rows, filled_before = digis.words[start:stop], digis.rows[start:stop], filled
-        runs, kept = _link(words, rows, side, readout.window, links, fates)
-        for run in range(runs):
+        kept, gaps = _link(words, rows, side, readout.window, links, fates)
+        _bridge(words, gaps, readout, links)
+        run, runs, found = 0, _list_heads(links.heads, len(words)), U(0)
+        while run < runs:
             head = words[U(links.heads[run])]
             walk = _Walk(np.int64(links.heads[run]), 0, 0, 0, _tick(head), _tick(head), -1)
             for _ in range(USUAL_STRIPS):
@@ -225,18 +301,24 @@ def find_clusters(digis: SortedDigis, readout: Readout, links: Links, out: Clust
             digi, size, ticks, counts, earliest, latest, _ = walk
             last = words[U(digi)]
             if latest - earliest > LONGEST_CLUSTER_TICKS:
+                run += 1
                 continue
+            if (size > 2) & ((F(counts) + F(size) * readout.pedestal) * readout.charge_step > F(TWO_PARTICLES_E)):
+                cut = _before_dip(np.int64(links.heads[run]), words, links.right, readout)
+                if cut != NONE:
+                    links.heads[runs], links.right[cut], runs = links.right[cut], cut, runs + 1
+                    continue
             share, own = ONE / F(size), U(clusters)
-            offset = _offset(size, _count(head), _count(last), counts, readout.pedestal)
-            charge = (F(counts) + F(size) * readout.pedestal) * readout.charge_step
-            out.measured[own, POSITION] = (F(_strip(head)) + HALF * F(size) + offset) * F(PITCH_CM)
-            out.measured[own, VARIANCE] = readout.variances[U(size)]
-            out.measured[own, TIME_SHARE], out.measured[own, CHARGE] = share, charge
+            links.runs[0, found], links.runs[1, found] = _strip(head), (_strip(last) - _strip(head) & STRIPS - 1) + 1
+            links.runs[2, found], links.runs[3, found] = size, _count(head)
+            links.runs[4, found], links.runs[5, found] = _count(last), counts
+            out.measured[own, TIME_SHARE] = share
             out.listed[own, FIRST], out.listed[own, SIZE] = filled, size
             out.listed[own, MODULE], out.listed[own, NUMBER] = side >> 1, NONE
             time = STEPS_PER_TICK * earliest + int(F(STEPS_PER_TICK * (ticks - size * earliest)) * share + HALF)
             out.keys[own] = time << STRIP_BITS | _strip(head)
-            clusters, filled = clusters + 1, filled + size
+            clusters, filled, run, found = clusters + 1, filled + size, run + 1, found + U(1)
+        _measure(links.runs, np.int64(found), side, readout, out.flat, out.starts[side])
         out.starts[side + 1] = clusters
         _sort(out.keys, out.order, out.starts[side], clusters)
         if filled - filled_before < kept:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from flesim.consumers.cbm.events import checked_batch
 from flesim.consumers.cbm.hits.clusters import (
+    RECORD,
     STEPS_PER_TICK,
     TOP_COUNT,
     ClusterTable,
@@ -38,14 +39,24 @@ from flesim.stream.data.digis import DIGI_CLOCK, DIGIS, TICK_PS, TICK_SHIFT
 from flesim.stream.data.field import Field
 from flesim.stream.data.geometry import ORIGIN, Target
 from flesim.stream.data.hits import HITS
-from flesim.stream.data.sensors import ACTIVE_WIDTH_CM, LORENTZ_CM_PER_TESLA, PITCH_CM, STEREO_SLOPE, STRIPS, sensors_of
+from flesim.stream.data.sensors import (
+    ACTIVE_WIDTH_CM,
+    LORENTZ_CM_PER_TESLA,
+    PITCH_CM,
+    SENSOR_THICKNESS_CM,
+    STEREO_SLOPE,
+    STRIPS,
+    sensors_of,
+)
 from flesim.stream.data.timeslice import EARLIEST_PS, LATEST_PS, TimeSlice
 from flesim.stream.errors import BadInput
 from flesim.stream.kernels.device import Workspace, open_device
 from flesim.stream.kernels.lanes import F
 
-CLUSTER_SIGMAS, HIT_SIGMAS = 3, 4
+CLUSTER_SIGMAS, HIT_SIGMAS = 3.6, 4
 """Of the difference of two times: for neighbouring strips, and for a front and a back cluster."""
+WIDEST_WINDOW_TICKS = 12
+"""For neighbouring strips. With more, a hit could depend on digis beyond HIT_REACH_PS."""
 EDGE_CM = 0.02
 """A hit may lie this far beyond a sensor's end: twice its error in y."""
 MOST_DIGIS = 1 << 28
@@ -75,8 +86,8 @@ class HitFinder:
         self._device = open_device("cpu")
         self._space, self._sensors = Workspace(self._device), _sensor_places(settings, field, target)
         step, tick_ns = settings.range_e / (TOP_COUNT + 1), TICK_PS / 1000
-        window = max(int(CLUSTER_SIGMAS * math.sqrt(2) * settings.time_ns / tick_ns), 1)
-        self._readout = Readout(window, F(settings.threshold_e / step + 0.5), F(step), _variances())
+        window = min(max(int(CLUSTER_SIGMAS * math.sqrt(2) * settings.time_ns / tick_ns), 1), WIDEST_WINDOW_TICKS)
+        self._readout = Readout(window, F(settings.threshold_e / step + 0.5), F(step), _slants(settings, field))
         self._digi_variance = F(settings.time_ns**2 + tick_ns**2 / 12)
         limit = HIT_SIGMAS**2 * float(self._digi_variance) / (STEP_PS / 1000) ** 2
         self._pairing = Pairing(int(math.sqrt(2 * limit)), F(limit), settings.max_clusters)
@@ -139,13 +150,16 @@ class HitFinder:
             np.zeros((3, STRIPS + 1), np.int64),
             space.column("right", count + 1, np.int32),
             space.column("heads", count + 1, np.int32),
+            space.table("gaps", 2, 2 * count, np.int32),
+            space.table("runs", 6, count, np.int32),
         )
         clusters = ClusterTable(
             np.empty(sides + 1, np.int64),
             space.column("keys", count, np.int64),
             space.column("order", count, np.int32),
-            records := self._records("clusters", count, 8, F),
+            records := self._records("clusters", count + 1, RECORD, F),
             records.view(np.int32),
+            records.reshape(-1),
             _fresh(np.int32, count),
         )
         return clusters._replace(
@@ -182,11 +196,14 @@ def _fresh(dtype: Any, *shape: int) -> Array:
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-def _variances() -> Array:
-    """By a cluster's strips, as measured on the simulation. In a wide one the deposit varies along the path."""
-    pitches = 0.1 * np.arange(STRIPS + 1) - 0.075
-    pitches[1:3] = 0.21, 0.135
-    return ((pitches * PITCH_CM) ** 2).astype(F)
+def _slants(settings: HitFinderSettings, field: Field) -> Array:
+    """For `Readout`. The Lorentz shift is none at a side's own face, and twice its mean at the other."""
+    sensors = sensors_of(settings.geometry)
+    x, y, z = (place.astype(np.float64)[:, None] for place in (sensors.x, sensors.y, sensors.z))
+    lorentz = 2 * np.multiply(LORENTZ_CM_PER_TESLA, (-1, 1)) * field.at(x[:, 0], y[:, 0], z[:, 0])[1][:, None]
+    slope = (x - ACTIVE_WIDTH_CM / 2 + y * (0, STEREO_SLOPE)) / z
+    per_strip = np.repeat(SENSOR_THICKNESS_CM / z, 2)
+    return np.array([((slope * SENSOR_THICKNESS_CM + lorentz) / PITCH_CM).ravel(), per_strip], F)
 
 
 def _sensor_places(settings: HitFinderSettings, field: Field, target: Target) -> SensorPlaces:

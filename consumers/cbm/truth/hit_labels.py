@@ -24,6 +24,26 @@ def hit_truth(found: DigiHits, truth: Columns, charge: Array) -> Columns:
     }
 
 
+def crossings_in_hits(found: DigiHits, particle: Array) -> Array:
+    """Rows of the digis: for each hit, its front ones whose particle has a digi in its back cluster too.
+
+    That is how CbmRoot's `CbmCaInputQaSts` takes a crossing to be found. `particle` is by digi, −1 for noise.
+    """
+    clusters, hits = columns_of(found.clusters), columns_of(found.hits, ("front", "back"))
+    return _in_both(hits["front"], hits["back"], clusters["first"], clusters["strips"], found.members, particle)
+
+
+@compiled
+def _in_both(fronts: Array, backs: Array, first: Array, strips: Array, members: Array, particle: Array) -> Array:
+    rows = []
+    for front, back in zip(fronts, backs):  # noqa: B905 Numba's zip has no `strict`
+        others = particle[members[first[back] : first[back] + strips[back]]]
+        for row in members[first[front] : first[front] + strips[front]]:
+            if particle[row] >= 0 and particle[row] in others:
+                rows.append(row)
+    return np.array(rows)
+
+
 @compiled
 def _leaders(first: Array, strips: Array, members: Array, particle: Array, collision: Array, charge: Array) -> Array:
     """For each cluster, the first digi of the particle that has the most charge in it."""

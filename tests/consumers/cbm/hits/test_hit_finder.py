@@ -9,6 +9,7 @@ from flesim.consumers.cbm.hits.clusters import CROWDED, ENDLESS, NO_SENSOR, REPE
 from flesim.consumers.cbm.hits.finder import EDGE_CM, HitFinder
 from flesim.consumers.cbm.settings import HitFinderSettings, TrackerSettings
 from flesim.consumers.cbm.stage import StageTimes
+from flesim.consumers.cbm.truth.hit_labels import crossings_in_hits
 from flesim.stream.data.columns import columns_of
 from flesim.stream.data.digis import DIGI_OVERLAP_PS, HIT_REACH_PS, TICK_PS, TICK_SHIFT, packed, slice_data
 from flesim.stream.data.field import Uniform
@@ -40,35 +41,68 @@ def busy(seed, count, ticks, strips=24):
     return words(np.array(columns).T)
 
 
+def plain_offset(q, strips, spread):
+    """Charges are in units of 22,000 e, and a strip without a digi has the least."""
+    total = sum(q) + (strips - len(q)) * charge_of(0) / 22_000
+    if strips > 2:
+        inner = (total - q[0] - q[-1]) / (strips - 2)
+        inner -= 0.73 * max(inner - 1 / 3, 0)
+        return 0.47 * (min(q[-1], inner) - min(q[0], inner)) / inner
+    asymmetry = max(1 - 2 * min(q) / (total - 0.73 * max(total - 1.09, 0)), 0)
+    return np.sign(q[-1] - q[0]) * asymmetry * (0.24 + 0.333 * min(spread, 1.18))
+
+
+def charge_of(count):
+    return 4000 + (count + 0.5) * 75_000 / 32
+
+
+def plain_split(run, q):
+    for end in range(2, len(run) if sum(q) > 33_000 else 0):
+        peak = int(np.argmax(q[:end]))
+        dip = peak + int(np.argmin(q[peak:end]))
+        if q[dip] < min(q[peak], q[end]) / 2:
+            cut = dip + (q[dip - 1] >= q[dip + 1])
+            return plain_split(run[:cut], q[:cut]) + plain_split(run[cut:], q[cut:])
+    return [run]
+
+
 def plain_clusters(digis):
     """Each as its rows in order of strip, with its module, side, time in ticks, position and charge."""
-    rows = [(word >> 33, word >> 16 & 0x1FFFF, word >> 5 & 2047, word & 31) for word in digis.tolist()]
+    rows = [(word >> 33, word >> 16 & 0x1FFFF, word >> 5 & 2047, charge_of(word & 31)) for word in digis.tolist()]
     kept, fired = {}, {}
     for row, (tick, module, channel, _) in enumerate(rows):
-        if tick - fired.get((module, channel), -99) > 12:
+        if tick - fired.get((module, channel), -99) > 16:
             kept.setdefault((module, channel), []).append(row)
         fired[module, channel] = tick
 
-    def neighbour(row, step):
+    def near(row, step):
         tick, module, channel, _ = rows[row]
         other = STRIPS + (channel + step) % STRIPS if channel >= STRIPS else channel + step
         others = kept.get((module, other), []) if (other >= STRIPS) == (channel >= STRIPS) else []
-        return next((one for one in others if abs(rows[one][0] - tick) * 3.125 <= 21), None)
+        return next((one for one in others if abs(rows[one][0] - tick) * 3.125 <= 25), None)
+
+    def neighbour(row, step):
+        if near(row, step) is not None:
+            return near(row, step)
+        if (other := near(row, 2 * step)) is None or near(other, -step) is not None:
+            return None
+        lone = [rows[one][3] for one, away in ((row, -step), (other, step)) if near(one, away) is None]
+        return other if max(rows[row][3], rows[other][3]) < 8000 or min(lone, default=14_000) < 14_000 else None
 
     for head in (row for own in kept.values() for row in own if neighbour(row, -1) is None):
-        run = [head]
-        while (following := neighbour(run[-1], 1)) is not None:
-            run.append(following)
-        ticks, q = [rows[row][0] for row in run], [4000 + (rows[row][3] + 0.5) * 75_000 / 32 for row in run]
-        if len(run) > 2:
-            inner = np.mean(q[1:-1])
-            offset = (min(q[-1], inner) - min(q[0], inner)) / (2 * inner)
-        else:
-            offset = (q[-1] - q[0]) / (3 * max(q))
-        _, module, channel, _ = rows[head]
-        if max(ticks) - min(ticks) <= 32:
-            position = (channel % STRIPS + len(run) / 2 + offset) * PITCH_CM
-            yield tuple(run), module, channel // STRIPS, math.floor(5 * np.mean(ticks) + 0.5) / 5, position, sum(q)
+        whole = [head]
+        while (following := neighbour(whole[-1], 1)) is not None:
+            whole.append(following)
+        if np.ptp([rows[row][0] for row in whole]) > 32:
+            continue
+        for run in plain_split(whole, [rows[row][3] for row in whole]):
+            ticks, (module, *_), channels, q = zip(*(rows[row] for row in run), strict=True)
+            side, strips = channels[0] // STRIPS, (channels[-1] - channels[0]) % STRIPS + 1
+            middle = channels[0] % STRIPS + strips / 2
+            across = SENSORS.x[module] + side * STEREO_SLOPE * SENSORS.y[module] + (middle - STRIPS / 2) * PITCH_CM
+            offset = plain_offset(np.divide(q, 22_000), strips, abs(across) / SENSORS.z[module] * 320 / 58)
+            time = math.floor(5 * np.mean(ticks) + 0.5) / 5
+            yield tuple(run), module, side, time, (middle + offset) * PITCH_CM, sum(q)
 
 
 def test_hits_are_those_of_a_plain_search():
@@ -96,6 +130,30 @@ def test_hits_are_those_of_a_plain_search():
     np.testing.assert_allclose([own["charge"][hits[side]] for side in ("front", "back")], due[4:6], rtol=1e-6)
     np.testing.assert_allclose(hits["time"], due[6], atol=313)
     assert set(np.flatnonzero(found.fates == USED)) == {row for cluster in clusters for row in cluster[0]}
+
+
+@pytest.mark.parametrize(
+    ("counts", "clusters"),
+    [
+        ([1, 0, None, 1, 0], [4]),  # a steep track, with one strip under the threshold
+        ([3, None, 9], [2]),  # a dead strip, and beyond it the rest of the charge
+        ([9, None, 9], [1, 1]),
+        ([0, None, None, 0], [1, 1]),
+        ([9, 1, 7], [2, 1]),  # two particles, joined by cross-talk
+        ([2, 7, 0, 0, 9], [3, 2]),
+        ([9, 6, 9], [3]),
+    ],
+)
+def test_faint_gaps_are_bridged_and_deep_dips_are_split(counts, clusters):
+    front = [(0, LONG, 500 + strip, count) for strip, count in enumerate(counts) if count is not None]
+    found = finder().find(words([*front, (0, LONG, STRIPS + 500, 9)]), 0)
+    assert found.clusters["strips"].take(found.hits["front"]).to_pylist() == clusters
+
+
+def test_a_crossing_is_found_if_it_has_a_digi_in_both_clusters_of_a_hit():
+    channels = [500, 501, 502, 503, STRIPS + 500, STRIPS + 501, STRIPS + 502]
+    found = finder().find(words([(0, LONG, channel, 9) for channel in channels]), 0)
+    assert crossings_in_hits(found, np.array([7, 8, 9, -1, 9, -1, 7])).tolist() == [0, 2]
 
 
 def test_the_lorentz_shift_is_undone_and_the_target_moves_the_hits():
