@@ -229,10 +229,10 @@ def _step(walk: _Walk, words: Array, rows: Array, right: Array, members: Array, 
 
 
 @inline
-def _before_dip(head: Any, words: Array, right: Array, readout: Readout) -> int:
+def _before_dip(head: Any, words: Array, right: Array, readout: Readout) -> Any:
     """The digi after which a run is to be split, or NONE. The dip goes with its larger neighbour."""
     digi, peak = head, _charge_e(words[head], readout)
-    here, lowest, cut = peak, peak, NONE
+    here, lowest, cut = peak, peak, np.int64(NONE)
     while right[digi] != digi:
         before, previous, digi = here, digi, np.int64(right[digi])
         here = _charge_e(words[digi], readout)
