@@ -157,7 +157,7 @@ _OPTIONAL = {"pv_x": "given vertices", "tof_m2": "time of flight"}
 def search_file(path: Path, out: Path, settings: SearchSettings, threads: int) -> str:
     """Returns a few lines on what was found."""
     pa.set_cpu_count(threads)
-    file = open_any(path, threads)
+    file = open_any(path, threads, column_map=settings.columns)
     field = field_for(settings.field, file.notes, str(path))
     tally, hits, accepted, labels = SearchCounts(), TrackingCounts(), 0, Counter[str]()
     refuse_existing(out)

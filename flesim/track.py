@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from flesim.consumers.cbm.chain import run_stages
 from flesim.consumers.cbm.checks.digis import HEAD_DIGIS, check_digis
@@ -23,6 +24,7 @@ from flesim.digis import DigiCounts, TableHitFinder
 from flesim.stream.data.columns import Array, Columns
 from flesim.stream.data.geometry import NOTE, ORIGIN, Target
 from flesim.stream.errors import BadInput
+from flesim.stream.io.column_map import ColumnMap
 from flesim.stream.io.digis import DIGIS_TABLE, open_any
 from flesim.stream.io.fields import FieldSettings, field_for, field_notes
 from flesim.stream.io.files import refuse_existing
@@ -51,6 +53,7 @@ class TrackSettings(Section):
     """The keys are those of a run, so that `--set` means the same in both."""
 
     check_input: bool = True
+    columns: ColumnMap = Field(default={})
     field: FieldSettings = FieldSettings()
     target: Target | None = None
     hit_finder: HitFinderSettings = HitFinderSettings()
@@ -277,7 +280,7 @@ def hits_in(digis: object) -> str:
 def track_file(path: Path, out: Path, settings: TrackSettings, threads: int) -> str:
     """Returns a few lines on what was found."""
     pa.set_cpu_count(threads)
-    file = open_any(path, threads, may_be_tracks=False)
+    file = open_any(path, threads, may_be_tracks=False, column_map=settings.columns)
     field = field_for(settings.field, file.notes, str(path))
     refuse_existing(out)
     hits = HitsOfFile(file, field, settings, threads)

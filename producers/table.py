@@ -1,6 +1,6 @@
 """A stream of slices from a user's tracks table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,9 +24,15 @@ RATE_WINDOW_PS = 15_000
 class TableStream:
     """Both the plan and the source. It reads forwards, so going back to an earlier slice starts the file again."""
 
-    def __init__(self, path: Path, collisions: int | None = None, tracks: int = SLICE_TRACKS) -> None:
+    def __init__(
+        self,
+        path: Path,
+        collisions: int | None = None,
+        tracks: int = SLICE_TRACKS,
+        column_map: Mapping[str, str] | None = None,
+    ) -> None:
         self._slice_tracks = tracks
-        self._path, self._tracks = path, OrderedTable(TracksFile(path))
+        self._path, self._tracks = path, OrderedTable(TracksFile(path, column_map=column_map))
         if not self._tracks.rows:
             raise BadInput(f"{path} holds no tracks")
         self._counts: list[int] = []

@@ -30,7 +30,7 @@ def simulate(
     seed: options.Seed = None,
     input_file: Annotated[
         Path | None,
-        typer.Option("--input", metavar="FILE", help="Take the collisions from a UrQMD f14, OSCAR2013 or HepMC3 file."),
+        typer.Option("--input", metavar="FILE", help="Collisions from a UrQMD f14, UniGen, OSCAR2013 or HepMC3 file."),
     ] = None,
     field_tesla: options.FieldTesla = None,
     field_map: options.FieldMap = None,
@@ -60,7 +60,7 @@ def simulate(
         refuse_existing(path)
     experiment = Cbm(settings)
     if experiment.table is not None:
-        raise BadInput(f"{settings.input} holds tracks already: `simulate` takes a UrQMD, OSCAR2013 or HepMC3 file")
+        raise BadInput(f"{settings.input} holds tracks already: `simulate` takes a generator's file")
     experiment.check_simulation()
     generator = experiment.generator
     if generator is not None:
@@ -104,7 +104,7 @@ def track(
     Writes a tracks table, with each track's rows of the hits. Given truth, prints the efficiencies, ghosts, clones and
     momentum resolution. A table that does not record its magnetic field needs --field-tesla or --field-map.
     The target is found from hits. For digis it is the one that the table records, or else the origin.
-    --set takes `check_input` and the keys of `hit_finder`, `tracker`, `field` and `target`.
+    --set takes `check_input` and the keys of `columns`, `hit_finder`, `tracker`, `field` and `target`.
     """
     prepare_for_kernels()
     from flesim.config import assembled
@@ -139,7 +139,7 @@ def find(
     Writes a row per candidate. Those that the model rejects stay, with `accepted` false; without --model, the default
     model scores them. A table that does not record its magnetic field needs --field-tesla or --field-map.
     The target is found from the table. --set takes `threshold`, `check_input` and the keys of `finder`, `tracker`,
-    `hit_finder`, `field` and `target`.
+    `hit_finder`, `columns`, `field` and `target`.
     """
     prepare_for_kernels()
     from flesim.config import assembled

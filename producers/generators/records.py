@@ -1,4 +1,4 @@
-"""What the readers of the three formats share. A record is the text of one collision."""
+"""What the readers share. In a text format, a record is the text of one collision."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -41,11 +41,26 @@ class CollisionRecord:
     """The kinds of particle that it also holds, and that have no PDG code here."""
 
 
+UnequalWeights = tuple[float, float, int]
+"""The first weight, the first other one, and its collision's number."""
+
+
+class StoredCollisions(Protocol):
+    def __len__(self) -> int: ...
+
+    def record(self, number: int) -> CollisionRecord: ...
+
+    def place_of(self, number: int) -> str:
+        """The file and the place in it, for a message."""
+
+    def unequal_weights(self) -> UnequalWeights | None: ...
+
+
 class Reader(Protocol):
     """Made from the lines at the head of the file."""
 
-    unequal_weights: tuple[float, float, int] | None
-    """The first collision's weight, the first other weight in the blocks cut so far, and its collision's number."""
+    unequal_weights: UnequalWeights | None
+    """In the blocks cut so far."""
 
     def cuts(self, block: bytes) -> Iterable[int]:
         """Where records start in a block of whole lines, in lower case, that begins with a line feed."""

@@ -8,7 +8,7 @@ from flesim.stream.settings import Section
 
 
 class GeneratorSettings(Section):
-    """For a generator file as input. A UrQMD file states both, as does a HepMC3 file with its beam particles."""
+    """For a generator file as input. UrQMD and UniGen files state both, as does HepMC3 with its beam particles."""
 
     frame: Literal["lab", "cm"] | None = None
     """The frame of the file's momenta: the target at rest (`lab`), or the nucleon-nucleon centre of mass (`cm`)."""

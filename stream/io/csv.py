@@ -68,7 +68,10 @@ class CsvFile:
         self._note = rows[0][self._columns.index(KEY)].strip() if noted else ""
         self.notes: Mapping[str, str] = decoded(self._note)
 
-    def chunks(self, types: Types, threads: int) -> Iterator[pa.Table]:
+    def depth(self, name: str) -> int:
+        return 0
+
+    def chunks(self, types: Types, threads: int, entries: int | None = None) -> Iterator[pa.Table]:
         return self._tables(types, list(types), BLOCK_CHARACTERS, min(threads, MOST_THREADS))
 
     def whole(self, types: Types) -> pa.Table:

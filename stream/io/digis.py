@@ -1,6 +1,6 @@
 """The digis table: a row per digi of the silicon tracker, in a free stream. Its times are in ns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -77,12 +77,14 @@ def kind_of(names: Iterable[str]) -> TableKind:
     return DIGIS_TABLE if share > max(len(names.intersection(other.required)) / len(other.required), 0.5) else other
 
 
-def open_any(path: Path, threads: int = 1, may_be_tracks: bool = True) -> FileOfKind:
+def open_any(
+    path: Path, threads: int = 1, may_be_tracks: bool = True, column_map: Mapping[str, str] | None = None
+) -> FileOfKind:
     """A file of digis, hits or tracks, whichever it holds."""
-    kind = kind_of(open_table(path, [*["tracks"] * may_be_tracks, "hits", "digis"]).names)
+    kind = kind_of(open_table(path, [*["tracks"] * may_be_tracks, "hits", "digis"], column_map).names)
     if kind is DIGIS_TABLE:
-        return DigisFile(path, threads)
-    return (TracksFile if kind is TRACKS_TABLE and may_be_tracks else HitsFile)(path, threads)
+        return DigisFile(path, threads, column_map)
+    return (TracksFile if kind is TRACKS_TABLE and may_be_tracks else HitsFile)(path, threads, column_map)
 
 
 class DigisPiece(Piece):

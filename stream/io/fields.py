@@ -14,8 +14,9 @@ from pydantic import ValidationError, model_validator
 from flesim.stream.data.field import Dipole, Doubles, Field, Shifted, Uniform
 from flesim.stream.data.geometry import CBM_TRACKER, ORIGIN, Target
 from flesim.stream.errors import BadInput
+from flesim.stream.io.cbmroot_map import read_cbmroot_map
 from flesim.stream.io.files import file_hash, find_moved
-from flesim.stream.io.formats import Notes, file_and_tree
+from flesim.stream.io.formats import Notes, file_and_tree, format_of
 from flesim.stream.io.tables import read_table
 from flesim.stream.settings import Section
 
@@ -45,13 +46,47 @@ class FieldMap:
         return bx, by, bz
 
 
-def read_field_map(path: Path, scale: float = 1.0) -> FieldMap:
+@dataclass(frozen=True, eq=False)
+class MirroredMap:
+    """A map as CbmRoot has it: a part, whose mirror images give the rest. There is no field beyond them."""
+
+    part: FieldMap
+    mirrors: str
+    """The axes whose negative side is not stored."""
+
+    @property
+    def axes(self) -> tuple[Doubles, ...]:
+        return tuple(
+            np.union1d(-axis, axis) if name in self.mirrors else axis
+            for name, axis in zip(POSITION, self.part.axes, strict=True)
+        )
+
+    def at(self, x: Doubles, y: Doubles, z: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+        signs = [
+            np.where((position < 0) & (name in self.mirrors), -1.0, 1.0)
+            for name, position in zip(POSITION, (x, y, z), strict=True)
+        ]
+        folded = [sign * position for sign, position in zip(signs, (x, y, z), strict=True)]
+        inside = np.all([(a[0] <= at) & (at <= a[-1]) for a, at in zip(self.part.axes, folded, strict=True)], axis=0)
+        bx, by, bz = (inside * b for b in self.part.at(*folded))
+        return bx * signs[0] * signs[1], by, bz * signs[1] * signs[2]
+
+
+def read_field_map(path: Path, scale: float = 1.0) -> FieldMap | MirroredMap:
     return _read(path, scale, file_hash(path))
 
 
 @lru_cache(maxsize=2)
-def _read(path: Path, scale: float, content: str) -> FieldMap:
+def _read(path: Path, scale: float, content: str) -> FieldMap | MirroredMap:
     """`content` renews it when the file changes."""
+    if format_of(path) != "cbmroot_map":
+        return _checked_units(_from_table(path, scale), path)
+    axes, tesla, mirrors = read_cbmroot_map(path)
+    tesla *= scale
+    return MirroredMap(_checked_units(FieldMap(axes, tesla), path), mirrors)
+
+
+def _from_table(path: Path, scale: float) -> FieldMap:
     names = (*POSITION, *COMPONENTS)
     table = read_table(path, names, dict.fromkeys(names, pa.float64()))
     values = np.array([column.to_numpy() for column in table.columns])
@@ -69,12 +104,10 @@ def _read(path: Path, scale: float, content: str) -> FieldMap:
         )
     tesla = np.empty((3, *shape))
     tesla[:, *places] = scale * values[3:]
-    field = FieldMap(axes, tesla)
-    _check_units(field, path)
-    return field
+    return FieldMap(axes, tesla)
 
 
-def _check_units(field: FieldMap, path: Path) -> None:
+def _checked_units(field: FieldMap, path: Path) -> FieldMap:
     strength = np.linalg.norm(field.tesla, axis=0)
     if strength.max() > STRONGEST_TESLA:
         raise BadInput(
@@ -87,12 +120,14 @@ def _check_units(field: FieldMap, path: Path) -> None:
             f"the field map {path} is strong from z = {strong[0]:g} to {strong[-1]:g}, which no tracker's magnet is. "
             "If x, y and z are in mm, convert them to cm"
         )
+    return field
 
 
-def check_coverage(path: Path, scale: float, target: Target) -> None:
+def check_coverage(path: Path, scale: float, target: Target, origin_z: float) -> None:
     """Catches a map in m, in other coordinates than the target's, or of one octant with the rest left to symmetry."""
     first_station = (target.x, target.y, target.z + CBM_TRACKER.stations_cm[0])
-    for name, axis, inside in zip(POSITION, read_field_map(path, scale).axes, first_station, strict=True):
+    x, y, z = read_field_map(path, scale).axes
+    for name, axis, inside in zip(POSITION, (x, y, z + origin_z), first_station, strict=True):
         if len(axis) > 1 and not axis[0] < inside < axis[-1]:
             raise BadInput(
                 f"the field map {path} has {name} from {axis[0]:g} to {axis[-1]:g}, which does not surround {name} = "
@@ -118,14 +153,18 @@ class FieldSettings(Section):
     tesla: Annotated[float, Bounds(ge=-20, le=20)] | None = None
     """A uniform By, in T."""
     map: Path | None = None
-    """A table of the field on a grid: x y z in cm, bx by bz in T."""
+    """A table of the field on a grid: x y z in cm, bx by bz in T. Or an ASCII map of CbmRoot's."""
     scale: Annotated[float, Bounds(ge=-20, le=20)] | None = None
     """Multiplies the map or, without one, the dipole, whose integral over the tracker is −1 T·m at scale 1."""
+    origin_z: Annotated[float, Bounds(ge=-1e4, le=1e4)] | None = None
+    """Where the map's z = 0 lies in the tracks' coordinates, in cm. CbmRoot's maps count from the magnet's centre."""
 
     @model_validator(mode="after")
     def _one_field(self) -> Self:
         if self.tesla is not None and (self.map is not None or self.scale is not None):
             raise ValueError("a uniform field (tesla) goes with neither a map nor a scale: name one field")
+        if self.origin_z is not None and self.map is None:
+            raise ValueError("origin_z places a map: name the map too")
         return self
 
     @property
@@ -146,13 +185,12 @@ class FieldSettings(Section):
             return Uniform(self.tesla)
         if self.map is None:
             return Dipole(self.factor)
-
-        return Shifted(read_field_map(self.map, self.factor), target.place)
+        return Shifted(read_field_map(self.map, self.factor), (target.x, target.y, target.z - (self.origin_z or 0)))
 
     def build(self, target: Target | None = None) -> Field:
         """The same, and a map is refused unless it covers the tracker."""
         if self.map is not None:
-            check_coverage(self.map, self.factor, target or ORIGIN)
+            check_coverage(self.map, self.factor, target or ORIGIN, self.origin_z or 0)
         return self.seen_from(target or ORIGIN)
 
     def peaks_at(self, target: Target) -> bool:
@@ -166,7 +204,8 @@ class FieldSettings(Section):
     def __str__(self) -> str:
         if self.tesla is not None:
             return f"a uniform By of {self.tesla:g} T"
-        return f"{'the dipole' if self.map is None else f'the map {self.map}'} at scale {self.factor:g}"
+        placed = f", with its origin at z = {self.origin_z:g} cm" if self.origin_z else ""
+        return f"{'the dipole' if self.map is None else f'the map {self.map}'} at scale {self.factor:g}{placed}"
 
 
 def field_notes(field: FieldSettings) -> dict[str, str]:
@@ -174,7 +213,8 @@ def field_notes(field: FieldSettings) -> dict[str, str]:
         return {"tesla": repr(field.tesla)}
     if field.map is None:
         return {"scale": repr(field.factor)}
-    return {"scale": repr(field.factor), "map": str(field.map.resolve()), "map_hash": file_hash(field.map)[:16]}
+    notes = {"scale": repr(field.factor), "map": str(field.map.resolve()), "map_hash": file_hash(field.map)[:16]}
+    return notes | ({"origin_z": repr(field.origin_z)} if field.origin_z else {})
 
 
 def field_for(named: FieldSettings, notes: Notes, source: str, names: FieldOptions = FLAGS) -> FieldSettings:
@@ -204,4 +244,4 @@ def field_for(named: FieldSettings, notes: Notes, source: str, names: FieldOptio
 
 def _differs(field: FieldSettings, notes: Notes) -> bool:
     own = field_notes(field)
-    return any(own.get(key) != notes.get(key) for key in ("tesla", "scale", "map_hash"))
+    return any(own.get(key) != notes.get(key) for key in ("tesla", "scale", "map_hash", "origin_z"))

@@ -20,8 +20,8 @@ import pyarrow as pa
 
 from flesim.stream.errors import BadInput
 
-Format = Literal["parquet", "root", "csv", "urqmd", "oscar", "hepmc"]
-TABLE_FORMATS = ("parquet", "root", "csv")
+Format = Literal["parquet", "root", "csv", "analysis_tree", "urqmd", "oscar", "hepmc", "unigen", "cbmroot_map"]
+GENERATOR_FORMATS = ("urqmd", "oscar", "hepmc", "unigen")
 
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 HEAD_BYTES = 4096
@@ -36,10 +36,11 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x50\x2a\x4d\x18": zstd.open,  # pzstd starts with a frame to be skipped
 }
 """By a file's first bytes."""
-_GENERATOR_MARKS: dict[Format, re.Pattern[bytes]] = {
+_TEXT_MARKS: dict[Format, re.Pattern[bytes]] = {
     "urqmd": re.compile(rb"\bUr?QMD\s+version:", re.IGNORECASE),
     "oscar": re.compile(rb"#!(OSCAR|ASCII)|\bOSC199", re.IGNORECASE),
     "hepmc": re.compile(rb"HepMC::", re.IGNORECASE),
+    "cbmroot_map": re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])[ \t]*(?:nosym|sym\d)(?:\s|\Z)", re.IGNORECASE),
 }
 
 
@@ -49,11 +50,21 @@ class TableFile(Protocol):
     names: Sequence[str]
     notes: Mapping[str, str]
 
-    def chunks(self, types: Types, threads: int) -> Iterator[pa.Table]:
-        """The columns named in `types`. Only a format without types of its own applies them."""
+    def depth(self, name: str) -> int:
+        """How deeply lists are nested in that column: 0 for a value in each row."""
+
+    def chunks(self, types: Types, threads: int, entries: int | None = None) -> Iterator[pa.Table]:
+        """The columns named in `types`. Only a format without types of its own applies them.
+
+        One that can hold lists gives so many `entries` at a time.
+        """
 
     def whole(self, types: Types) -> pa.Table:
         """Every column."""
+
+
+def list_depth(kind: pa.DataType) -> int:
+    return 1 + list_depth(kind.value_type) if hasattr(kind, "value_field") else 0
 
 
 def file_and_tree(path: Path) -> tuple[Path, str | None]:
@@ -77,7 +88,9 @@ def format_of(path: Path) -> Format:
     if head.startswith((b"PAR1", b"root\0")) and _opener(path) is not open:
         raise BadInput(f"{path} is a Parquet or ROOT file that was compressed as a whole: unpack it first")
     if head.startswith(b"root\0"):
-        return "root"
+        from flesim.stream.io.root_access import root_format  # uproot takes most of a second to load
+
+        return root_format(path, tree)
     if tree is not None:
         raise BadInput(f"{path} is not a ROOT file, so it has no tree {tree}")
     if head.startswith(b"PAR1"):
@@ -86,7 +99,7 @@ def format_of(path: Path) -> Format:
         raise BadInput(f"{path} is an archive or a spreadsheet. Unpack an archive, and save a spreadsheet as CSV UTF-8")
     if b"\0" in head:
         raise BadInput(f"{path} is not Parquet, ROOT or UTF-8 text. Save a spreadsheet or UTF-16 text as CSV UTF-8")
-    return next((name for name, mark in _GENERATOR_MARKS.items() if mark.search(head)), "csv")
+    return next((name for name, mark in _TEXT_MARKS.items() if mark.search(head)), "csv")
 
 
 def open_bytes(path: Path) -> BinaryIO:
@@ -103,7 +116,7 @@ def _opener(path: Path) -> Callable[..., Any]:
 
 def is_table(path: Path) -> bool:
     """False for a generator file."""
-    return format_of(path) in TABLE_FORMATS
+    return format_of(path) not in GENERATOR_FORMATS
 
 
 def plain_name(name: str) -> str:

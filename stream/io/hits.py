@@ -1,6 +1,6 @@
 """The hits table: a row per hit of the silicon tracker, in cm and ns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -47,9 +47,9 @@ def are_hits(names: Iterable[str]) -> bool:
     return hits > tracks
 
 
-def read_hits(path: Path) -> pa.Table:
+def read_hits(path: Path, column_map: Mapping[str, str] | None = None) -> pa.Table:
     """The whole file in its own order, with any further columns. Each is in one chunk, which no piece need copy."""
-    return HitsFile(path).whole().combine_chunks()
+    return HitsFile(path, column_map=column_map).whole().combine_chunks()
 
 
 class HitsFile(FileOfKind):

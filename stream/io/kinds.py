@@ -1,7 +1,7 @@
 """What tables of tracks, hits and digis share: rows that belong to events by a number or by their time, in ns."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -86,9 +86,9 @@ class FileOfKind:
 
     kind: ClassVar[TableKind]
 
-    def __init__(self, path: Path, threads: int = 1) -> None:
+    def __init__(self, path: Path, threads: int = 1, column_map: Mapping[str, str] | None = None) -> None:
         self.path, self._threads = path, threads
-        self._file = open_table(path, [f"{self.kind.row}s"])
+        self._file = open_table(path, [f"{self.kind.row}s"], column_map)
         self.types = self.kind.known_columns(self._file.names, path)
         self.notes = self._file.notes
 

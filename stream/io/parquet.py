@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from flesim.stream.errors import BadInput
 from flesim.stream.io.files import copy_of
-from flesim.stream.io.formats import CHUNK_ROWS, Notes, Types, notes_of, plain_name, with_notes
+from flesim.stream.io.formats import CHUNK_ROWS, Notes, Types, list_depth, notes_of, plain_name, with_notes
 
 READ_BYTES = 1 << 16
 """Unbuffered, Arrow holds a whole row group, and that can be the whole file."""
@@ -22,12 +22,16 @@ class ParquetFile:
         with self._opened() as file:
             self._spelling = {plain_name(name): name for name in file.schema_arrow.names}
             self.names: Sequence[str] = [plain_name(name) for name in file.schema_arrow.names]
+            self._types = file.schema_arrow.types
             self.notes: Mapping[str, str] = notes_of(file.schema_arrow)
 
-    def chunks(self, types: Types, threads: int) -> Iterator[pa.Table]:
+    def depth(self, name: str) -> int:
+        return list_depth(self._types[self.names.index(name)])
+
+    def chunks(self, types: Types, threads: int, entries: int | None = None) -> Iterator[pa.Table]:
         columns = [self._spelling[name] for name in types]
         with self._opened() as file:
-            for batch in file.iter_batches(CHUNK_ROWS, columns=columns, use_threads=threads > 1):
+            for batch in file.iter_batches(entries or CHUNK_ROWS, columns=columns, use_threads=threads > 1):
                 yield pa.table([batch[column] for column in columns], names=list(types))
 
     def whole(self, types: Types) -> pa.Table:

@@ -1,8 +1,7 @@
-"""Tables in flat ROOT trees. An RNTuple is read like a TTree."""
+"""Tables in ROOT trees. An RNTuple is read like a TTree."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,67 +21,77 @@ from flesim.stream.io.formats import (
     notes_of,
     plain_name,
 )
+from flesim.stream.io.root_access import leaves_of, opened, reading
 from flesim.stream.threads import map_in_threads
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 
 
+def chosen_tree(file: Any, path: Path, named: str | None, usual: Sequence[str]) -> Any:
+    """The one that is `named`. Otherwise, of several trees, the first of the `usual` names counts."""
+    trees = [name for name, kind in file.classnames(cycle=False).items() if kind in _TREE_CLASSES]
+    if named is not None:
+        chosen, fault = _trees_named(trees, named.strip("/")), f"has no single tree {named}"
+    else:
+        chosen = trees if len(trees) == 1 else next(filter(None, (_trees_named(trees, name) for name in usual)), [])
+        fault = f"has no single tree, and none that alone is named {' or '.join(usual)}"
+    if not trees:
+        raise BadInput(f"{path} holds no tree")
+    if len(chosen) != 1:
+        raise BadInput(f"{path} {fault}. Write {path}:TREE, with one of: {', '.join(trees)}")
+    return file[chosen[0]]
+
+
 class RootFile:
     def __init__(self, path: Path, usual: Sequence[str] = ("tracks",)) -> None:
-        """`path` may be FILE.root:TREE. Otherwise, of several trees, the first of the `usual` names counts."""
+        """`path` may be FILE.root:TREE."""
         self._usual = usual
         self._path, self._named = file_and_tree(path)
-        with self._opened() as file:
-            tree = self._tree(file)
-            self._branches = list(tree.keys(recursive=False))
-            self.names: Sequence[str] = [plain_name(name) for name in self._branches]
+        with opened(self._path) as file:
+            branches = self._branches(file)
+            self.names: Sequence[str] = [name for name, _ in branches]
             self.notes: Mapping[str, str] = decoded(str(file[KEY])) if KEY in file else {}
+        self._described = dict(branches)
 
-    def chunks(self, types: Types, threads: int) -> Iterator[pa.Table]:
-        with self._opened() as file:
-            tree = self._tree(file)
-            columns = [_chunks_of(tree[self._branches[self.names.index(name)]]) for name in types]
-            for start in range(0, tree.num_entries, CHUNK_ROWS):
+    def depth(self, name: str) -> int:
+        with reading(self._path):
+            branch = self._described[name]
+            if isinstance(branch, uproot.TBranch):
+                return int(branch.interpretation.awkward_form(branch.file).purelist_depth) - 1
+        with opened(self._path) as file:
+            return int(dict(self._branches(file))[name].array(entry_stop=0).ndim) - 1
+
+    def chunks(self, types: Types, threads: int, entries: int | None = None) -> Iterator[pa.Table]:
+        with opened(self._path) as file:
+            branches, step = self._branches(file), entries or CHUNK_ROWS
+            columns = [_chunks_of(dict(branches)[name], step) for name in types]
+            for start in range(0, branches[0][1].num_entries, step):
                 # The first read fills uproot's caches, which are not safe for threads until then
                 yield pa.table(list(map_in_threads(next, columns, threads if start else 1)), names=list(types))
 
     def whole(self, types: Types) -> pa.Table:
-        with self._opened() as file:
-            tree = self._tree(file)
-            columns = {
-                name: _column(tree[branch], 0, tree.num_entries)
-                for name, branch in zip(self.names, self._branches, strict=True)
-                if name in types or not tree[branch].keys()
-            }
-            return pa.table(columns)
-
-    def _tree(self, file: Any) -> Any:
-        trees = [name for name, kind in file.classnames(cycle=False).items() if kind in _TREE_CLASSES]
-        if self._named is not None:
-            chosen, fault = _trees_named(trees, self._named.strip("/")), f"has no single tree {self._named}"
-        else:
-            chosen = (
-                trees
-                if len(trees) == 1
-                else next(filter(None, (_trees_named(trees, name) for name in self._usual)), [])
+        with opened(self._path) as file:
+            return pa.table(
+                {
+                    name: _column(branch, 0, branch.num_entries)
+                    for name, branch in self._branches(file)
+                    if name in types or _is_plain(branch)
+                }
             )
-            fault = f"has no single tree, and none that alone is named {' or '.join(self._usual)}"
-        if not trees:
-            raise BadInput(f"{self._path} holds no tree")
-        if len(chosen) != 1:
-            raise BadInput(f"{self._path} {fault}. Write {self._path}:TREE, with one of: {', '.join(trees)}")
-        return file[chosen[0]]
 
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        try:
-            with self._path.open("rb") as raw, uproot.open(raw, array_cache=None) as file:
-                yield file
-        except BadInput:
-            raise
-        except Exception as error:  # uproot passes on whatever its parsers and decompressors raise
-            reason = str(error).strip().partition("\n")[0]
-            raise BadInput(f"{self._path} is a truncated or damaged ROOT file: {reason}") from None
+    def _branches(self, file: Any) -> list[tuple[str, Any]]:
+        tree = chosen_tree(file, self._path, self._named, self._usual)
+        if isinstance(tree, uproot.TTree):
+            # ROOT puts the length of an object's array in its name
+            return [(plain_name(name.partition("[")[0]), leaf) for name, leaf in leaves_of(tree).items()]
+        return [(plain_name(name), tree[name]) for name in tree.keys(recursive=False)]
+
+
+def _is_plain(branch: Any) -> bool:
+    """Of an object's members, only numbers and lists of them are read without being asked for."""
+    if not isinstance(branch, uproot.TBranch):
+        return not branch.keys()
+    return branch.top_level or isinstance(branch.interpretation, uproot.AsDtype | uproot.AsJagged)
 
 
 def _trees_named(trees: list[str], wanted: str) -> list[str]:
@@ -94,7 +103,7 @@ def _trees_named(trees: list[str], wanted: str) -> list[str]:
     )
 
 
-def _chunks_of(branch: Any) -> Iterator[pa.ChunkedArray]:
+def _chunks_of(branch: Any, step: int) -> Iterator[pa.ChunkedArray]:
     """A basket can be unpacked only whole, so what it has beyond one chunk is kept for the next."""
     if isinstance(branch, uproot.TBranch):
         basket_ends = branch.entry_offsets
@@ -102,14 +111,14 @@ def _chunks_of(branch: Any) -> Iterator[pa.ChunkedArray]:
         basket_ends = [cluster.num_first_entry + cluster.num_entries for cluster in branch.ntuple.cluster_summaries]
     held: list[pa.Array] = []
     read = 0
-    for start in range(0, branch.num_entries, CHUNK_ROWS):
-        stop = min(start + CHUNK_ROWS, branch.num_entries)
+    for start in range(0, branch.num_entries, step):
+        stop = min(start + step, branch.num_entries)
         if read < stop:
             end = basket_ends[bisect_left(basket_ends, stop)]
             held, read = [*held, _column(branch, read, end)], end
         column = pa.chunked_array(held)
-        held = column[CHUNK_ROWS:].chunks if read > stop else []
-        yield column[:CHUNK_ROWS]
+        held = column[step:].chunks if read > stop else []
+        yield column[:step]
 
 
 def _column(branch: Any, start: int, stop: int) -> pa.Array:

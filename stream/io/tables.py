@@ -1,7 +1,7 @@
 """Reads and writes a table in any of the three formats, which its file tells apart."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
@@ -14,11 +14,23 @@ from flesim.stream.errors import BadInput
 from flesim.stream.io.csv import CsvFile, CsvWriter
 from flesim.stream.io.files import new_file, writing_to
 from flesim.stream.io.formats import CHUNK_ROWS, Notes, TableFile, Types, format_of, noted, require_once, with_notes
+from flesim.stream.io.mapped import mapped
 from flesim.stream.io.parquet import ParquetFile, ParquetWriter
+from flesim.stream.io.pfsimple import PfSimpleTable, is_pfsimple
 
 
-def open_table(path: Path, trees: Sequence[str] = ("tracks",)) -> TableFile:
-    """Of a ROOT file with several trees, the first of `trees` that it has is read."""
+def open_table(
+    path: Path, trees: Sequence[str] = ("tracks",), column_map: Mapping[str, str] | None = None
+) -> TableFile:
+    """Of a ROOT file with several trees, the first of `trees` that it has is read. `column_map` is the setting
+    `columns`."""
+    file = _stored_table(path, trees)
+    if is_pfsimple(file.names):
+        file = PfSimpleTable(mapped(file, {}, path), path)
+    return mapped(file, column_map or {}, path)
+
+
+def _stored_table(path: Path, trees: Sequence[str]) -> TableFile:
     match format_of(path):
         case "parquet":
             return ParquetFile(path)
@@ -28,13 +40,24 @@ def open_table(path: Path, trees: Sequence[str] = ("tracks",)) -> TableFile:
             from flesim.stream.io.root import RootFile  # uproot takes most of a second to load
 
             return RootFile(path, trees)
+        case "analysis_tree":
+            from flesim.stream.io.analysis_tree import AnalysisTreeFile
+
+            return AnalysisTreeFile(path)
+        case "cbmroot_map":
+            raise BadInput(f"{path} is a field map of CbmRoot's, not a table: give it as --field-map")
         case _:
             raise BadInput(f"{path} holds generated particles, not a table: `flesim simulate --input` makes its tracks")
 
 
-def read_table(path: Path, columns: Sequence[str] | None = None, types: Types | None = None) -> pa.Table:
+def read_table(
+    path: Path,
+    columns: Sequence[str] | None = None,
+    types: Types | None = None,
+    column_map: Mapping[str, str] | None = None,
+) -> pa.Table:
     """With names in lower case and the file's notes in the schema. Columns in `types` are required and converted."""
-    file, types = open_table(path), types or {}
+    file, types = open_table(path, column_map=column_map), types or {}
     require_once(file.names, [*(columns or ()), *types], path)
     table = converted(file.whole(types), types, path)
     return noted(table if columns is None else table.select(columns), file.notes)

@@ -1,6 +1,6 @@
 """The tracks table: a row per track, in cm, GeV and ns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -32,9 +32,9 @@ TRACKS_TABLE = TableKind(
 )
 
 
-def read_tracks(path: Path) -> pa.Table:
+def read_tracks(path: Path, column_map: Mapping[str, str] | None = None) -> pa.Table:
     """The whole file in its own order, with any further columns that it has."""
-    return with_hit_lists(TracksFile(path).whole())
+    return with_hit_lists(TracksFile(path, column_map=column_map).whole())
 
 
 def with_hit_lists(tracks: pa.Table) -> pa.Table:

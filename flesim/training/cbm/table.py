@@ -1,5 +1,6 @@
 """A user's candidates table, as columns to train on."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from flesim.stream.data.geometry import AXES, Target
 from flesim.stream.data.truth import GHOST, LABELS, SIGNAL
 from flesim.stream.errors import BadInput
 from flesim.stream.io.formats import notes_of
+from flesim.stream.io.pfsimple import GENERATION
 from flesim.stream.io.tables import read_table
 
 TRUTHS = {name: code for code, name in enumerate(LABELS)} | {"background": GHOST}
@@ -28,10 +30,14 @@ FIRST_DECAYS_CM = (-3.0, 15.0)
 """Where the first hundredth of the decays may end, from the target. The finder's own end within half a cm."""
 
 
-def read_candidates(path: Path, label: str = "truth", channel: str = "lambda") -> Candidates:
+def read_candidates(
+    path: Path, label: str = "truth", channel: str = "lambda", column_map: Mapping[str, str] | None = None
+) -> Candidates:
     """Its numeric columns, counted from the target, with `truth` as codes, an `event` and perhaps `standard`."""
-    table = read_table(path)
+    table = _of_channel(read_table(path, column_map=column_map), channel, path)
     label = label.lower()
+    if label == GENERATION and {GENERATION, "truth"} <= set(table.column_names):
+        label = "truth"  # PFSimple's label, in our words
     for name in (label, "mass"):
         if name not in table.column_names:
             raise BadInput(f"{path} has no column `{name}`. Training needs `mass`, and `truth` or a --label column")
@@ -40,7 +46,7 @@ def read_candidates(path: Path, label: str = "truth", channel: str = "lambda") -
     columns = {
         field.name: pc.cast(table[place], pa.float32(), safe=False).to_numpy()
         for place, field in enumerate(table.schema)
-        if field.name != label and any(test(field.type) for test in _NUMERIC)
+        if field.name not in (label, GENERATION) and any(test(field.type) for test in _NUMERIC)
     }
     if "mass" not in columns:
         raise BadInput(f"{path}: `mass` must hold numbers")
@@ -53,6 +59,18 @@ def read_candidates(path: Path, label: str = "truth", channel: str = "lambda") -
     if (own := _charge_conjugate_if_so(columns, channel)) != channel:
         raise BadInput(f"{path} holds {own} candidates, not {channel} ones: add --channel {own}")
     return columns
+
+
+def _of_channel(table: pa.Table, channel: str, path: Path) -> pa.Table:
+    """PFSimple's tables and a run's hold several decays, each by its mother's code."""
+    if table.column_names.count("pdg") != 1 or not len(table) or not any(test(table["pdg"].type) for test in _NUMERIC):
+        return table
+    codes = table["pdg"].cast(pa.float64()).to_numpy()
+    if (is_own := codes == CHANNELS[channel].pdg).any():
+        return table.filter(is_own)
+    if others := [name for name, other in CHANNELS.items() if other.pdg in codes]:
+        raise BadInput(f"{path} holds {' and '.join(others)} candidates, not {channel} ones: add --channel {others[0]}")
+    raise BadInput(f"{path} holds no {channel} candidates: no `pdg` is {CHANNELS[channel].pdg}")
 
 
 def _charge_conjugate_if_so(columns: Candidates, channel: str) -> str:

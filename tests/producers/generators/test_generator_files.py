@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from flesim.producers.generators import file as generator_file
+from flesim.producers.generators import text as text_file
 from flesim.producers.generators.file import GeneratorFile
 from flesim.producers.generators.settings import GeneratorSettings
 from flesim.stream.errors import BadInput, Implausible
@@ -218,7 +219,7 @@ def test_a_hypernucleus_that_decays_in_a_hepmc_record_is_taken_whole(path):
 
 @pytest.mark.parametrize("block_bytes", [200, 1 << 22])
 def test_hepmc_weights_must_be_equal_to_the_last_collision(path, monkeypatch, block_bytes):
-    monkeypatch.setattr(generator_file, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", block_bytes)
     monkeypatch.setattr(generator_file, "SAMPLE_COLLISIONS", 1)
     write_hepmc(path, COLLISIONS, weights=[[0.25, 1], [0.25, 2], [0.25, 3]])
     path.write_text(path.read_text() * 2)
@@ -257,7 +258,7 @@ def test_files_as_people_save_them(path, kind, way):
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_joined_files_are_read_by_collision_number_in_any_order(path, kind, monkeypatch):
-    monkeypatch.setattr(generator_file, "BLOCK_BYTES", 300)
+    monkeypatch.setattr(text_file, "BLOCK_BYTES", 300)
     path.write_text(sample(kind, path) * 2)
     file = GeneratorFile(path, CM)
     assert len(file) == 6
@@ -273,7 +274,7 @@ def test_reads_out_of_turn_pass_through_a_file_a_few_times_and_never_seek_back(p
 
     opened = []
     path.write_text(oscar_text(COLLISIONS * 40))
-    monkeypatch.setattr(generator_file, "open_bytes", lambda _: opened.append(1) or Forwards(path.read_bytes()))
+    monkeypatch.setattr(text_file, "open_bytes", lambda _: opened.append(1) or Forwards(path.read_bytes()))
     file = GeneratorFile(path, CM)
     for start in np.arange(0, 120, 2).reshape(-1, 3)[:, ::-1].ravel().tolist():
         assert_holds(file.read(start, start + 2), (COLLISIONS * 40)[start : start + 2])
