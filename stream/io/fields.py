@@ -153,7 +153,7 @@ class FieldSettings(Section):
     tesla: Annotated[float, Bounds(ge=-20, le=20)] | None = None
     """A uniform By, in T."""
     map: Path | None = None
-    """A table of the field on a grid: x y z in cm, bx by bz in T. Or an ASCII map of CbmRoot's."""
+    """A table of the field on a grid: x y z in cm, bx by bz in T. Or a map of CbmRoot's, in ASCII or ROOT."""
     scale: Annotated[float, Bounds(ge=-20, le=20)] | None = None
     """Multiplies the map or, without one, the dipole, whose integral over the tracker is −1 T·m at scale 1."""
     origin_z: Annotated[float, Bounds(ge=-1e4, le=1e4)] | None = None

@@ -24,6 +24,7 @@ Format = Literal["parquet", "root", "csv", "analysis_tree", "urqmd", "oscar", "h
 GENERATOR_FORMATS = ("urqmd", "oscar", "hepmc", "unigen")
 
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+ROOT_MARK = b"root\0"
 HEAD_BYTES = 4096
 CHUNK_ROWS = 131_072
 Types = Mapping[str, pa.DataType]
@@ -85,9 +86,9 @@ def format_of(path: Path) -> Format:
         raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     if not head:
         raise BadInput(f"{path} is empty")
-    if head.startswith((b"PAR1", b"root\0")) and _opener(path) is not open:
+    if head.startswith((b"PAR1", ROOT_MARK)) and _opener(path) is not open:
         raise BadInput(f"{path} is a Parquet or ROOT file that was compressed as a whole: unpack it first")
-    if head.startswith(b"root\0"):
+    if head.startswith(ROOT_MARK):
         from flesim.stream.io.root_access import root_format  # uproot takes most of a second to load
 
         return root_format(path, tree)

@@ -21,7 +21,7 @@ _NEEDED = (
     *("pid", "mass", "px", "py", "pz", "chi2_geo", "chi2_topo"),
     *(MARK, "chi2_prim_second", "cosine_first", "cosine_second"),
 )
-_DERIVED = ("pt", "chi2_prim", "chi2_prim_pos", "chi2_prim_neg", "p_pos", "p_neg")
+_DERIVED = ("pt", "rapidity", "chi2_prim", "chi2_prim_pos", "chi2_prim_neg", "p_pos", "p_neg")
 
 Values = NDArray[Any]
 
@@ -92,8 +92,10 @@ def _derived(stored: Mapping[str, Values]) -> dict[str, Values]:
     by_order = {"p": momenta, "chi2_prim": np.array([stored[MARK], stored["chi2_prim_second"]])}
     columns = {"pt": pt, "chi2_topo": chi2_topo, "chi2_prim": np.maximum(chi2_topo - stored["chi2_geo"], 0)}
     columns |= {f"{stem}_{charge}": np.full(len(pt), np.nan) for stem in by_order for charge in ("pos", "neg")}
+    table_mass = stored["mass"].copy()
     for channel in CHANNELS.values():
         rows = np.flatnonzero(stored["pid"] == channel.pdg)
+        table_mass[rows] = channel.mass
         if channel.v0 is None and len(rows):
             positive = _positive_daughter(
                 momenta[:, rows], opening[rows], stored["mass"][rows], channel.daughter_masses
@@ -101,6 +103,7 @@ def _derived(stored: Mapping[str, Values]) -> dict[str, Values]:
             for stem, values in by_order.items():
                 columns[f"{stem}_pos"][rows] = values[positive, rows]
                 columns[f"{stem}_neg"][rows] = values[1 - positive, rows]
+    columns["rapidity"] = np.arcsinh(stored["pz"] / np.hypot(pt, table_mass))
     return {name: values.astype(np.float32) for name, values in columns.items()}
 
 

@@ -6,11 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import uproot
+from numpy.typing import NDArray
 
 from flesim.stream.errors import BadInput
 
 UNIGEN_TREE = "events"
+FIELD_MAP_CLASS = "CbmFieldMapData"
 _HAS_LENGTH = 0x4000_0000
 _MEMBERWISE = 0x4000
 
@@ -32,13 +35,15 @@ def reading(path: Path) -> Iterator[None]:
         raise BadInput(f"{path} is a truncated or damaged ROOT file: {reason}") from None
 
 
-def root_format(path: Path, named: str | None) -> Literal["root", "unigen", "analysis_tree"]:
+def root_format(path: Path, named: str | None) -> Literal["root", "unigen", "analysis_tree", "cbmroot_map"]:
     with opened(path) as file:
         classes = file.classnames(cycle=False)
         if classes.get(UNIGEN_TREE) == "TTree" and named in (None, UNIGEN_TREE):
             leaves = leaves_of(file[UNIGEN_TREE])
             if any(name.endswith("fParticles.fPdg") for name in leaves) or "URun" in classes.values():
                 return "unigen"
+        if FIELD_MAP_CLASS in classes.values():
+            return "cbmroot_map"
         return "analysis_tree" if classes.get("Configuration") == "AnalysisTree::Configuration" else "root"
 
 
@@ -73,6 +78,14 @@ class ObjectBytes:
         (length,) = self.numbers("B")
         (length,) = self.numbers("I") if length == 255 else (length,)
         return str(self.numbers(f"{length}s")[0], errors="replace")
+
+    def floats(self, count: int) -> NDArray[np.float32]:
+        """A pointer to a TArrayF of so many, which ends with its size and its values."""
+        (length,) = self.numbers("I")
+        (array,) = self.numbers(f"{length & ~_HAS_LENGTH}s")
+        if array[-4 * count - 4 : -4 * count] != struct.pack(">I", count):
+            raise struct.error(f"an array does not have its {count:,} values")
+        return np.frombuffer(array, ">f4", offset=len(array) - 4 * count)
 
     @property
     def at_part(self) -> bool:

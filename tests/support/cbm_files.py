@@ -128,3 +128,17 @@ def cbmroot_map_text(symmetry, axes, field):
     points = np.meshgrid(*(np.linspace(*axis) for axis in axes), indexing="ij")
     rows = [*axes, *np.reshape(field(*points), (3, -1)).T]
     return "\n".join([symmetry, *(" ".join(f"{value:.9g}" for value in row) for row in rows), ""])
+
+
+def write_cbmroot_map(path, kind, axes, field):
+    """The same in ROOT, where `kind` is the symmetry's number."""
+    ends, counts = [end for axis in axes for end in axis[:2]], [axis[2] for axis in axes]
+    components = field(*np.meshgrid(*(np.linspace(*axis) for axis in axes), indexing="ij"))
+    tags = [b"\xff\xff\xff\xffTArrayF\0", *[b"\x80\0\0\xaa"] * 2]
+    arrays = [
+        tag + struct.pack(">I", b.size) + b.astype(">f4").tobytes() for tag, b in zip(tags, components, strict=True)
+    ]
+    pointers = [struct.pack(">I", 0x4000_0000 | len(array)) + array for array in arrays]
+    with uproot.recreate(path) as file:
+        grid = struct.pack(">i6d3i", kind, *ends, *counts)
+        add_object(file, "field", "CbmFieldMapData", part(1, part(1, text("field")), grid, *pointers))

@@ -95,6 +95,7 @@ def test_pfsimple_s_candidates_get_our_definitions_in_either_order(tmp_path, mon
     expected = {"chi2_topo": 6, "chi2_prim": 5, "chi2_geo": 1, "decay_length": 7, "dca": 0.5, "z_err": 0.25, "pdg": pid}
     expected |= {"chi2_prim_pos": (20, 30)[positive], "chi2_prim_neg": (30, 20)[positive], "event": [0, 0, 1, 2, 2, 2]}
     expected |= {"p_pos": sizes[positive], "p_neg": sizes[1 - positive], "pt": np.hypot(members["px"], members["py"])}
+    expected["rapidity"] = np.arctanh(members["pz"] / np.sqrt(expected["pt"] ** 2 + members["pz"] ** 2 + 1.115683**2))
     chunked = pa.concat_tables(open_table(path).chunks(dict.fromkeys(expected, pa.float64()), 1))
     for name, values in expected.items():
         np.testing.assert_allclose([table[name], chunked[name]], np.broadcast_to(values, (2, 6)), 1e-3, err_msg=name)

@@ -6,7 +6,7 @@ import pytest
 from flesim.stream.data.geometry import Target
 from flesim.stream.errors import BadInput
 from flesim.stream.io.fields import FieldSettings, field_for, field_notes
-from tests.support.cbm_files import cbmroot_map_text
+from tests.support.cbm_files import cbmroot_map_text, write_cbmroot_map
 
 AXES = {
     "nosym": [(-60, 60, 5), (-40, 40, 3), (-90, 90, 7)],
@@ -36,6 +36,18 @@ def test_a_map_is_mirrored_scaled_and_placed_and_a_table_records_that(tmp_path, 
         field_for(FieldSettings(map=path, scale=0.5), field_notes(settings), "t.csv")
     with pytest.raises(BadInput, match="has z from 110 to 290"):
         FieldSettings(map=path, origin_z=200).build()
+
+
+@pytest.mark.parametrize(("kind", "symmetry"), list(enumerate(AXES, 1)))
+def test_a_map_in_root_is_the_same_field(tmp_path, kind, symmetry):
+    write_cbmroot_map(path := tmp_path / "field.root", kind, AXES[symmetry], dipole)
+    np.testing.assert_allclose(FieldSettings(map=path).build().at(*POINTS), dipole(*POINTS), atol=1e-6)
+    write_cbmroot_map(path, kind, AXES[symmetry], lambda *place: dipole(*place)[:, 1:])
+    with pytest.raises(BadInput, match="damaged ROOT file: an array does not have its"):
+        FieldSettings(map=path).build()
+    write_cbmroot_map(path, 5, AXES[symmetry], dipole)
+    with pytest.raises(BadInput, match="is of type 5"):
+        FieldSettings(map=path).build()
 
 
 def test_a_map_may_be_saved_in_other_ways(tmp_path):
