@@ -9,13 +9,14 @@ import uproot
 
 from flesim.config import assembled
 from flesim.producers.table import TableStream
+from flesim.search import SearchSettings, search_file
 from flesim.stream.data.tracks import COVARIANCE, PRIMARY_VERTEX
 from flesim.stream.errors import BadInput
 from flesim.stream.io import mapped
 from flesim.stream.io.digis import open_any
 from flesim.stream.io.tables import read_table, write_table
 from flesim.stream.io.tracks import TracksFile, read_tracks
-from flesim.track import TrackSettings
+from flesim.track import TrackSettings, track_file
 from tests.support.cbm_files import add_tree
 from tests.support.files_samples import random_tracks
 
@@ -108,3 +109,10 @@ def test_the_setting_comes_from_a_file_or_key_by_key_and_is_checked(tmp_path):
     }.items():
         with pytest.raises(BadInput, match=fault):
             read_tracks(tmp_path / "t.csv", assembled(TrackSettings, [override], {}).columns)
+
+
+@pytest.mark.parametrize("command", [track_file, search_file])
+def test_the_commands_read_their_table_through_the_setting(tmp_path, command):
+    write_table(tmp_path / "t.csv", TRACKS)
+    with pytest.raises(BadInput, match="for the setting `columns`, lacks the column fx"):
+        command(tmp_path / "t.csv", tmp_path / "out.csv", SearchSettings(columns={"x": "fX"}), 1)
