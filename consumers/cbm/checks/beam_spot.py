@@ -151,5 +151,5 @@ def place_faults(
     if moved - as_given > MORE_ON_VERTICES:
         yield (
             f"{field} is strongest at the target, but its tracks meet better with the magnet {Dipole.CENTRE_CM:g} cm "
-            f"downstream: {moved:.0%} of them, against {as_given:.0%}. Give the map in the tracks' own coordinates."
+            f"downstream: {moved:.0%} of them, against {as_given:.0%}. Set field.origin_z to the magnet's centre."
         )
