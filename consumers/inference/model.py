@@ -115,6 +115,10 @@ def build_model(
             if not layers.fit(len(network.card.features), len(network.card.classes)):
                 raise BadInput(f"{name} is damaged: its layers do not fit together")
             evaluator = Dense(layers, network.card, name)
+        elif b"TreeEnsembleClassifier" in payload:
+            from flesim.consumers.inference.onnx_trees import forest_of
+
+            evaluator = forest_of(network) or network
     else:
         from flesim.consumers.inference.forest import Forest
         from flesim.consumers.inference.xgboost_file import read_trees

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ PADDING = 64
 """Calls are padded to a multiple of this. The runtime has other code, with other rounding, for a vector's tail."""
 
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64}
-_PASSING_ON = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+PASSING_ON = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _LOOKING_UP = ("ArrayFeatureExtractor", "Gather")
 _LABEL_TYPES = ("tensor(string)", "tensor(int64)", "tensor(int32)", "tensor(bool)")
 
@@ -27,9 +28,9 @@ _LABEL_TYPES = ("tensor(string)", "tensor(int64)", "tensor(int32)", "tensor(bool
 class Network:
     """Takes one matrix, with its features named in the metadata, or one input per feature, named after it."""
 
-    def __init__(self, payload: bytes, name: str, path: Path | None = None) -> None:
+    def __init__(self, payload: bytes, name: str, path: Path | None = None, free_batch: bool = True) -> None:
         """With `path`, the runtime finds weights that lie in files beside it."""
-        self._name = name
+        self._name, self.payload = name, payload
         self._session = open_session(path or payload, name)
         self._inputs = self._session.get_inputs()
         if not self._inputs or any(port.type not in _TYPES or len(port.shape) not in (1, 2) for port in self._inputs):
@@ -42,7 +43,7 @@ class Network:
         features = self._features(metadata)
         self._output = self._probability_output()
         rows = self._inputs[0].shape[1 if self._by_feature else 0]
-        self._fixed_rows = rows if isinstance(rows, int) and rows > 0 else None
+        self.fixed_rows = rows if isinstance(rows, int) and rows > 0 else None
 
         others = [port.name for port in self._session.get_outputs() if port.type in _LABEL_TYPES]
         self._labels: Sequence[object] = [] if self.is_own else _graph_labels(payload, [*others, self._output])
@@ -53,13 +54,29 @@ class Network:
         self.card = Card(
             kind="mlp", features=features, classes=classes, channel=channel_of(classes), threshold=threshold
         )
+        if self.fixed_rows and free_batch and not self._by_feature:
+            self._free_batch(path or payload, self.fixed_rows)
+
+    def _free_batch(self, source: bytes | Path, rows: int) -> None:
+        """A call for each row would take a hundred times as long. The graph stays as it is unless the scores do."""
+        from flesim.consumers.inference.batching import with_free_batch
+
+        probes = list(np.random.default_rng(0).lognormal(0, 1, (len(self.card.features), 2 * PADDING + 3)))
+        expected, session = self.unchecked(probes), self._session
+        for payload in with_free_batch(source, rows):
+            with suppress(BadInput, ValueError):
+                self._session, self.fixed_rows = open_session(payload, self._name), None
+                if np.allclose(self.unchecked(probes), expected, rtol=0, atol=1e-5, equal_nan=True):
+                    self.payload = payload
+                    return
+        self._session, self.fixed_rows = session, rows
 
     def _probed_labels(self, features: int, label_outputs: list[str]) -> Sequence[object]:
         """Scores a row of ones among its like and among zeros, which shows a file that cannot be used.
 
         If it predicts a label that was not found in the graph, nothing says which column is the signal.
         """
-        block = np.ones((features, self._fixed_rows or PADDING), np.float32)
+        block = np.ones((features, self.fixed_rows or PADDING), np.float32)
         alone = self._run(block)
         check_probabilities(alone, self._name)
         block[:, 1:] = 0
@@ -76,7 +93,13 @@ class Network:
         return labels if predicted <= set(labels) else [f"column {place}" for place in range(count)]
 
     def probabilities(self, columns: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
-        rows, step = len(columns[0]), self._fixed_rows or BLOCK
+        result = self.unchecked(columns)
+        check_probabilities(result, self._name)
+        return np.concatenate([1 - result, result], axis=1) if result.shape[1] == 1 else result
+
+    def unchecked(self, columns: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
+        """The graph's own output, with a row for each row."""
+        rows, step = len(columns[0]), self.fixed_rows or BLOCK
         full, rest = divmod(rows, step)
         blocks = np.empty((full + 1, len(columns), step), np.float32)
         for index, column in enumerate(columns):
@@ -84,12 +107,10 @@ class Network:
             blocks[full, index, :rest] = column[full * step :]
         results = [self._run(block) for block in blocks[:full]]
         if rest:
-            last = blocks[full, :, : self._fixed_rows or -(-rest // PADDING) * PADDING]
+            last = blocks[full, :, : self.fixed_rows or -(-rest // PADDING) * PADDING]
             last[:, rest:] = last[:, :1]
             results.append(self._run(np.ascontiguousarray(last))[:rest])
-        result = np.concatenate(results, dtype=np.float32)
-        check_probabilities(result, self._name)
-        return np.concatenate([1 - result, result], axis=1) if result.shape[1] == 1 else result
+        return np.concatenate(results, dtype=np.float32)
 
     def _run(self, block: NDArray[np.float32]) -> NDArray[np.float32]:
         """`block` has a row per feature, and the result a column per class."""
@@ -189,7 +210,7 @@ def _graph_labels(payload: bytes, outputs: list[str]) -> list[Any]:
         return next(filter(None, ([text.decode() for text in each.strings] or [*each.ints] for each in lists)), [])
 
     def traced(value: str) -> list[Any]:
-        while value in makers and makers[value].op_type in _PASSING_ON:
+        while value in makers and makers[value].op_type in PASSING_ON:
             value = makers[value].input[0]
         if value not in makers or makers[value].op_type not in _LOOKING_UP:
             return own_labels(makers[value]) if value in makers else []

@@ -149,7 +149,7 @@ def _read(learner: dict[str, Any], name: str) -> Trees:
         any(tree.get("split_type", ())) or int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree, *_ in stored
     ):
         raise BadInput(f"{name} has categorical splits or vector leaves, which flesim does not evaluate")
-    trees = tuple(_in_level_order(tree, int(output), weight) for tree, output, weight in stored)
+    trees = tuple(in_level_order(tree, int(output), weight) for tree, output, weight in stored)
     if not trees or not all(0 <= tree.output < outputs for tree in trees):
         raise ValueError("it has no trees, or a tree of a class that it lacks")
     if not all(tree.feature.min() >= 0 and tree.feature.max() < len(features) for tree in trees):
@@ -178,7 +178,7 @@ def _best_trees(model: dict[str, Any], attributes: dict[str, str], outputs: int)
     return int(attributes["best_ntree_limit"]) * outputs  # before XGBoost 1.6
 
 
-def _in_level_order(tree: dict[str, Any], output: int, weight: float) -> Tree:
+def in_level_order(tree: dict[str, Any], output: int, weight: float) -> Tree:
     children = np.array([tree["left_children"], tree["right_children"]], np.int64).T
     levels, reached = [np.zeros(1, np.int64)], 1
     while len(below := children[levels[-1]][children[levels[-1], 0] >= 0].ravel()):
