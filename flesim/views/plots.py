@@ -4,17 +4,17 @@ import io
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict, Unpack
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import LogNorm
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, NullFormatter, NullLocator
 from numpy.typing import ArrayLike
 
 from flesim.views.blocks import Plot
@@ -23,6 +23,7 @@ from flesim.views.units import number
 COLOURS = ("#3f90da", "#f59a0b", "#bd1f01", "#832db6", "#2a9d6f", "#717581", "#a96b59", "#e76300", "#b9ac70", "#5cc4ca")
 GUIDE = "#5b6675"
 SIZE_INCHES = (6.0, 3.8)
+LOGIT_TICKS = (0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 0.9999, 0.99999)
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 STYLE: dict[Any, Any] = {
@@ -53,6 +54,8 @@ class Frame(TypedDict, total=False):
     x_label: str
     y_label: str
     log_x: bool
+    logit_x: bool
+    """For probabilities, with room near 0 and near 1."""
     log_y: bool
     x_range: tuple[float | None, float | None]
     y_range: tuple[float | None, float | None]
@@ -91,6 +94,11 @@ def _frame(axes: Axes, frame: Frame) -> None:
     axes.set(xlabel=frame.get("x_label", axes.get_xlabel()), ylabel=frame.get("y_label", axes.get_ylabel()))
     if frame.get("log_x"):
         axes.set_xscale("log")
+    if frame.get("logit_x"):
+        axes.set_xscale("logit")
+        axes.xaxis.set_major_locator(FixedLocator(LOGIT_TICKS))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_minor_locator(NullLocator())
     if frame.get("log_y"):
         axes.set_yscale("log")
     guide: dict[str, Any] = {"color": GUIDE, "linestyle": ":", "linewidth": 1.1}
@@ -158,6 +166,13 @@ def curves(series: Sequence[Curve], **frame: Unpack[Frame]) -> Plot:
         axes.set_axisbelow(True)
         _draw_curves(axes, series, first_colour=0)
 
+    if frame.get("log_y"):
+        series = [replace(curve, y=np.where(np.asarray(curve.y, float) > 0, curve.y, np.nan)) for curve in series]
+        values = np.concatenate([np.ravel(curve.y) for curve in series] + [list(frame.get("levels", {}).values())])
+        low, high = frame.get("y_range", (None, None))
+        # An error as large as its value would stretch the axis over empty decades
+        if low is None and np.isfinite(values).any() and any(curve.error is not None for curve in series):
+            frame["y_range"] = float(np.nanmin(values)) / 2, high
     return custom(draw, **frame)
 
 
@@ -168,6 +183,7 @@ def spectrum(
     stacked: bool = False,
     window: tuple[float, float] | None = None,
     overlays: Sequence[Curve] = (),
+    colours: Sequence[str] = (),
     **frame: Unpack[Frame],
 ) -> Plot:
     """Histograms with common bins. Stacked, the first lies at the bottom. `window` is shaded."""
@@ -176,7 +192,7 @@ def spectrum(
     def draw(axes: Axes) -> None:
         below = np.zeros(len(bins) - 1)
         for place, (label, values) in enumerate(counts.items()):
-            colour, heights = _colour(place), below + np.asarray(values, float)
+            colour, heights = colours[place] if colours else _colour(place), below + np.asarray(values, float)
             if stacked:
                 axes.stairs(heights, bins, fill=True, color=colour, label=legible(label), zorder=1 - place / 100)
                 below = heights
@@ -227,6 +243,7 @@ def heat_map(
     *,
     z_label: str = "",
     log_z: bool = False,
+    z_range: tuple[float, float] | tuple[None, None] = (None, None),
     overlays: Sequence[Curve] = (),
     **frame: Unpack[Frame],
 ) -> Plot:
@@ -234,7 +251,7 @@ def heat_map(
     cells = np.asarray(values, float).T
 
     def draw(axes: Axes) -> None:
-        norm = LogNorm() if log_z and (cells > 0).any() else None
+        norm = (LogNorm if log_z and (cells > 0).any() else Normalize)(*z_range)
         mesh = axes.pcolormesh(np.asarray(x_edges), np.asarray(y_edges), cells, norm=norm, rasterized=True)
         axes.figure.colorbar(mesh, label=z_label, pad=0.02)
         axes.autoscale_view()

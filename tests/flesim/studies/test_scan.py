@@ -115,7 +115,8 @@ def test_the_command_scans_a_users_generator_file_and_model(reference_data, tmp_
     assert "flesim run" in done.stdout
     assert json.loads((tmp_path / "scan" / "results.json").read_text())["lines"]["lambda"]["curve"][0]["threshold"] == 0
     assert load_settings(tmp_path / "scan" / "fitted.toml").model == tmp_path / "mine.zip"
-    assert "Threshold scan" in (tmp_path / "scan" / "report.html").read_text()
+    page = (tmp_path / "scan" / "report.html").read_text()
+    assert "Threshold scan" in page and "Λ model: mine.zip" in page and "mine.zip" in done.stdout
 
 
 def test_a_scan_warns_of_events_that_were_not_searched():
