@@ -22,5 +22,5 @@ check: .venv/test.done
 	touch $@
 
 .venv/test.done: .venv/run.done
-	$(PIP) --editable '.[train,dev]'
+	$(PIP) --editable '.[train,export,dev]'
 	touch $@

@@ -11,24 +11,36 @@ if TYPE_CHECKING:
         find_tracks,
         read_hits,
         read_tracks,
+        simulate,
         tracking_figures,
         write_table,
     )
-    from flesim.runs import follow, read_kept
+    from flesim.classifiers import compare, features, load_model, save_model, score
+    from flesim.runs import follow, read_kept, start
 
 __all__ = [
+    "compare",
+    "features",
     "find_candidates",
     "find_hits",
     "find_lambdas",
     "find_tracks",
     "follow",
+    "load_model",
     "read_hits",
     "read_kept",
     "read_tracks",
+    "save_model",
+    "score",
+    "simulate",
+    "start",
     "tracking_figures",
     "write_table",
 ]
-_ELSEWHERE = dict.fromkeys(("follow", "read_kept"), "runs")
+_ELSEWHERE = {
+    **dict.fromkeys(("compare", "features", "load_model", "save_model", "score"), "classifiers"),
+    **dict.fromkeys(("follow", "read_kept", "start"), "runs"),
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,15 +1,30 @@
-"""flesim from Python. A wrong argument or file raises BadInput, which is a ValueError."""
+"""Tables from Python: simulate, read, write and reconstruct them. A wrong argument or file raises BadInput."""
 
 import functools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from flesim.arguments import PathLike, as_any_table, as_field, as_path, as_settings, as_table, as_threads, file_stamp
+from flesim.arguments import (
+    ATTRS_KEYS,
+    PathLike,
+    as_any_table,
+    as_column_map,
+    as_config,
+    as_field,
+    as_options,
+    as_path,
+    as_settings,
+    as_table,
+    as_threads,
+    file_stamp,
+    for_pandas,
+)
 from flesim.given_table import GivenTable, concatenated
 from flesim.stream.errors import BadInput
 from flesim.stream.io import hits as hits_table
@@ -28,20 +43,73 @@ if TYPE_CHECKING:
     from flesim.track import TableTracker
 
 
-def read_tracks(path: PathLike) -> pa.Table:
-    """A tracks table in Parquet, CSV or ROOT, in the file's order, with the field that the file records."""
-    return tracks_table.read_tracks(as_path(path, "path"))
+def simulate(
+    config: PathLike = "minbias",
+    events: int | None = None,
+    seed: int | None = None,
+    level: str = "tracks",
+    *,
+    table: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **named: Any,
+) -> pa.Table:
+    """The table that `flesim simulate` writes, with its field.
+
+    Args:
+        config: a preset or a TOML file.
+        events: collisions. With `input`, a generator's file, all of them by default.
+        level: `tracks`, `hits` or `digis`.
+        table: `collisions`, `particles` or `decays`, for that table of the same collisions' truth.
+        settings, named: as for `start`.
+
+    Example:
+        tracks = flesim.simulate("central", events=100, seed=1)
+        hits = flesim.simulate(events=10, level="hits", field_tesla=-1, settings={"simulation.beam.rate": "1MHz"})
+    """
+    from flesim.config import load_settings
+    from flesim.experiments.cbm import Cbm, CbmSettings
+    from flesim.producers.cbm.export import BESIDE, simulate_tables
+
+    if level not in BESIDE:
+        raise BadInput(f"level must be one of {', '.join(BESIDE)}, not {level!r}")
+    if table not in (None, level, *BESIDE[level]):
+        raise BadInput(f"table must be one of {', '.join((level, *BESIDE[level]))}, not {table!r}")
+    if events is not None and not (isinstance(events, Real) and events >= 1 and events % 1 == 0):
+        raise BadInput(f"events must be a positive whole number, not {events!r}")
+    chosen = load_settings(as_config(config), (), as_options(settings, named | {"seed": seed}))
+    if not isinstance(chosen, CbmSettings):
+        raise BadInput(f"`simulate` makes CBM's tables, and {config} is a {chosen.experiment} run")
+    experiment = Cbm(chosen)
+    if experiment.table is not None:
+        raise BadInput(f"{chosen.input} is a table already: `simulate` takes a generator's file")
+    experiment.check_simulation()
+    generator = experiment.generator
+    if not (count := int(events or len(generator or ()))):
+        raise BadInput("say how many collisions to simulate, with events=N")
+    made = simulate_tables(level, chosen.simulation, chosen.field, chosen.seed, count, experiment.target, generator)
+    if (table or level) not in made:
+        raise BadInput(f"the table {table} is truth, and simulation.truth is false")
+    return for_pandas(made[table or level])
 
 
-def read_hits(path: PathLike) -> pa.Table:
-    """A hits table in Parquet, CSV or ROOT, in the file's order, with the field that the file records."""
-    return hits_table.read_hits(as_path(path, "path"))
+def read_tracks(path: PathLike, columns: Mapping[str, str] | PathLike | None = None) -> pa.Table:
+    """A tracks table in Parquet, CSV or ROOT, in the file's order, with the field that the file records.
+
+    `columns` is the setting of that name, for a file with other names or units than ours.
+    """
+    return for_pandas(tracks_table.read_tracks(as_path(path, "path"), as_column_map(columns)))
+
+
+def read_hits(path: PathLike, columns: Mapping[str, str] | PathLike | None = None) -> pa.Table:
+    """As `read_tracks`, for a hits table."""
+    return for_pandas(hits_table.read_hits(as_path(path, "path"), as_column_map(columns)))
 
 
 def write_table(table: Any, path: PathLike, tree: str = "tracks") -> None:
     """To a new .parquet, .csv or .root file, with the field that the table records. `tree` names ROOT's TTree."""
     table = as_table(table, "table")
-    files.write_table(as_path(path, "path"), table, notes_of(table.schema), tree)
+    own = {key: value for key, value in (table.schema.metadata or {}).items() if key not in ATTRS_KEYS}
+    files.write_table(as_path(path, "path"), table.replace_schema_metadata(own), notes_of(table.schema), tree)
 
 
 def find_hits(
@@ -63,13 +131,16 @@ def find_hits(
         hit_finder: the settings of that name, such as `threshold_e`, `time_ns` and `stations_cm`.
 
     The other arguments are those of `find_lambdas`. The field gives the Lorentz shift.
+
+    Example:
+        hits = flesim.find_hits(flesim.simulate(events=10, level="digis"))
     """
     digis = DigisFile(Path(digis)).whole() if isinstance(digis, str | os.PathLike) else as_table(digis, "digis")
     given = GivenTable(digis, DIGIS_TABLE, as_field(field_tesla, field_map, field_scale), target, check_input)
     hits, counts = given.found_hits(hit_finder, as_threads(threads))
     for note in counts.warnings():
         warnings.warn(note, stacklevel=2)
-    return hits
+    return for_pandas(hits)
 
 
 def find_tracks(
@@ -93,6 +164,9 @@ def find_tracks(
             that `find_hits` takes.
 
     The other arguments are those of `find_lambdas`.
+
+    Example:
+        tracks = flesim.find_tracks(flesim.simulate(events=10, level="hits"))
     """
     from flesim.track import TrackingCounts
 
@@ -104,7 +178,7 @@ def find_tracks(
     tables = list(finder.tables(given.hit_pieces(threads), threads, counts)) or [finder.empty(given.rows.table.schema)]
     for note in (*digis.warnings(), *counts.warnings()):
         warnings.warn(note, stacklevel=2)
-    return noted(concatenated(tables), {**finder.notes(len(hits)), **counts.notes, **digis.notes})
+    return for_pandas(noted(concatenated(tables), {**finder.notes(len(hits)), **counts.notes, **digis.notes}))
 
 
 def tracking_figures(hits: Any, tracks: Any, particles: Any = None) -> TrackingFigures:
@@ -156,6 +230,9 @@ def find_lambdas(
         target: its x, y and z in cm. By default it is found from the table's vertices or tracks.
         check_input: whether to refuse tracks that cannot be what they are taken for, such as in other units.
         tracker: for hits or digis, the settings that `find_tracks` takes.
+
+    Example:
+        candidates = flesim.find_lambdas(flesim.simulate(events=1000), model="default")
     """
     return find_candidates(
         tracks,
@@ -221,7 +298,7 @@ def find_candidates(
     for note in (*digis.warnings(), *hits.warnings(), *tally.warnings()):
         warnings.warn(note, stacklevel=2)
     flagged = {**hits.notes, **digis.notes}
-    return noted(found, {**notes_of(found.schema), **flagged}) if flagged else found
+    return for_pandas(noted(found, {**notes_of(found.schema), **flagged}) if flagged else found)
 
 
 def _read(path: Path, may_be_tracks: bool = True) -> pa.Table:

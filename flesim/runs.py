@@ -1,15 +1,52 @@
-"""Runs from Python: read what one has kept, or follow it while it goes on."""
+"""Runs from Python: start one, read what it has kept, or follow it while it goes on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal
 
 import pyarrow as pa
 
-from flesim.arguments import PathLike, as_filter, as_names, as_path
+from flesim.arguments import PathLike, as_config, as_filter, as_names, as_options, as_path, for_pandas
 from flesim.consumers.store import reading
+from flesim.launch.background import Run
 from flesim.launch.following import Follower
+from flesim.launch.launcher import Launch
+from flesim.launch.request import RunRequest
 from flesim.stream.errors import BadInput
+
+
+def start(
+    config: PathLike | None = None,
+    out: PathLike | None = None,
+    *,
+    resume: bool = False,
+    settings: Mapping[str, Any] | None = None,
+    **named: Any,
+) -> Run:
+    """Starts what `flesim run` runs, and returns while it goes on. The result has `wait`, `stop` and `status`.
+
+    Args:
+        config: a preset or a TOML file. By default `minbias`.
+        out: a new or empty folder. By default, a new one under runs/.
+        resume: finish the run in `out`, with the settings recorded there.
+        settings: any, by dotted key or nested, as in {"simulation.beam.rate": "1MHz"}.
+        named: top-level settings such as `events`, `duration`, `seed`, `workers`, `model` and `input`; and `rate`,
+            `replay`, `overload`, `store`, `field_tesla`, `field_map` and `field_scale`, like the command's options.
+
+    Example:
+        summary = flesim.start(events=5000, rate="max", model="bdt", out="first").wait()
+
+        with flesim.start(until_stopped=True, rate="1kHz") as run:
+            first_rows = next(flesim.follow(run, "candidates"))
+    """
+    folder = None if out is None else as_path(out, "out")
+    if resume and folder is None:
+        raise BadInput("resume needs the run's folder, as `out`")
+    options = as_options(settings, named)
+    if {"events", "duration"} <= options.keys():
+        raise BadInput("give events or duration, not both")
+    request = RunRequest(None if config is None else as_config(config), (), options)
+    return Run(Launch(request.settings(resume, folder), folder, resume))
 
 
 def read_kept(
@@ -27,7 +64,7 @@ def read_kept(
     Example:
         masses = flesim.read_kept("first", "candidates", columns=["mass", "weight"], filter=[("pdg", "==", 3122)])
     """
-    return reading.read_kept(as_path(run_dir, "run_dir"), table, _selection(columns, filter))
+    return for_pandas(reading.read_kept(as_path(run_dir, "run_dir"), table, _selection(columns, filter)))
 
 
 def follow(
@@ -47,7 +84,7 @@ def follow(
     and the iterator's `missed` counts them.
 
     Args:
-        run: a run's folder, or a farm's. It may take 15 s to appear.
+        run: what `start` returned, or a run's or a farm's folder, which may take 15 s to appear.
         table, columns, filter: as for `read_kept`.
         bookmark: a file for the reader's place, from which a restarted reader goes on. It moves past a table when the
             next is asked for, so the one that a reader was killed over comes again.
@@ -66,7 +103,10 @@ def follow(
     if timeout is not None and not (isinstance(timeout, Real) and timeout >= 0):
         raise BadInput(f"timeout must be a number of seconds, not {timeout!r}")
     place = None if bookmark is None else as_path(bookmark, "bookmark")
-    return Follower(as_path(run, "run"), table, _selection(columns, filter), after, place, until, timeout)
+    selection, is_running = _selection(columns, filter), None
+    if isinstance(run, Run) and until == "ended":
+        is_running = run.may_commit_more
+    return Follower(as_path(run, "run"), table, selection, after, place, until, timeout, is_running, for_pandas)
 
 
 def _selection(columns: Any, filter: Any) -> reading.Selection:

@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 
 from flesim.stream.errors import BadInput, FlesimError
 
-COMMANDS = ("stream", "tables", "studies", "pid", "performance")
+COMMANDS = ("stream", "tables", "classifiers", "studies", "pid", "performance")
 """Each of these modules has an `app`, and imports what is slow inside its functions, so that `--help` stays quick."""
 
 

@@ -40,6 +40,7 @@ class Follower(Iterator[pa.Table]):
         until: Until = "ended",
         timeout: float | None = None,
         is_running: Callable[[], bool] | None = None,
+        present: Callable[[pa.Table], pa.Table] = lambda table: table,
     ) -> None:
         """`is_running` is for one who has started the run, and so knows better than the folder when it has ended."""
         self.missed = 0
@@ -52,10 +53,11 @@ class Follower(Iterator[pa.Table]):
         self._cursors = self._read_place(after)
         """By each partition's identity, after the last table that was given."""
         self._saved = self.position if bookmark and bookmark.exists() else None
-        self._await_folder()
+        if is_running is None or is_running():
+            self._await_folder()
         self._open_partitions()
         self.save()
-        self._tables = self._follow()
+        self._tables = map(present, self._follow())
 
     def __next__(self) -> pa.Table:
         return next(self._tables)

@@ -16,6 +16,7 @@ from flesim.stream.data.channels import CHANNELS
 from flesim.stream.errors import BadInput
 from flesim.stream.io import ordering, parquet
 from flesim.stream.io.fields import FieldSettings, field_notes
+from flesim.stream.io.formats import notes_of
 from flesim.stream.io.tables import read_table, write_table
 from flesim.stream.io.tracks import TYPES
 from tests.support.user_tables import command
@@ -97,7 +98,7 @@ def test_any_table_will_do_once_its_field_is_named(tracks):
     frame = tracks.to_pandas().astype(float).rename(columns=str.upper).iloc[:, ::-1]
     assert_equal(flesim.find_lambdas(frame, field_scale=1), flesim.find_lambdas(tracks))
     with pytest.raises(BadInput, match="Name it: field_tesla="):
-        flesim.find_lambdas(frame)
+        flesim.find_lambdas(frame.to_dict("series"))
 
 
 def test_other_kinds_of_table_are_searched_and_written_or_else_refused(tracks, tmp_path):
@@ -134,7 +135,7 @@ def test_find_reads_and_writes_each_format(tmp_path, tracks, suffix, capsys):
     command("find", tmp_path / f"t.{suffix}", "--out", tmp_path / f"c.{suffix}")
     found, expected = read_table(tmp_path / f"c.{suffix}"), flesim.find_lambdas(tracks, model="default")
     assert_equal(found, expected)
-    assert found.schema.metadata == expected.schema.metadata == tracks.schema.metadata
+    assert notes_of(found.schema) == notes_of(expected.schema) == notes_of(tracks.schema) != {}
     assert f"Wrote {len(expected):,} lambda candidates" in capsys.readouterr().out
 
 

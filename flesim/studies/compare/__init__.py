@@ -1,0 +1,1 @@
+"""Models on the same collisions, or runs side by side."""
