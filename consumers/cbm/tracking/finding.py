@@ -13,15 +13,16 @@ from flesim.consumers.cbm.tracking.following import (
     QP,
     Candidates,
     Progress,
+    fill_progress,
     follow,
     start_following,
-    store_progress,
 )
 from flesim.consumers.cbm.tracking.index import (
     FIRST,
     STOP,
     HitIndex,
     drop_used,
+    fill,
 )
 from flesim.consumers.cbm.tracking.seeds import Search, SearchContext, find_seeds
 from flesim.consumers.cbm.tracking.selection import Ranking, select
@@ -29,7 +30,7 @@ from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel, real
-from flesim.stream.kernels.lanes import ZERO, Array, F, Index, indices, load, spread, store, width
+from flesim.stream.kernels.lanes import ZERO, Array, F, Index, indices, load, spread, width
 
 ONCE = MOST_STATIONS
 SEARCHES = (
@@ -70,12 +71,12 @@ def _candidates_from(of: SearchContext, search: Search, scratch: FinderScratch, 
         return size
     for start in range(0, size, width()):
         for station in range(last + 1):
-            store(own.hits[station], spread(np.int32(-1)), start, size)
-        store(own.hits[a], load(scratch.seeds[0], start, size), start, size)
-        store(own.hits[b], load(scratch.seeds[1], start, size), start, size)
-        store(own.hits[c], load(scratch.seeds[2], start, size), start, size)
+            fill(own.hits[station], spread(np.int32(-1)), start)
+        fill(own.hits[a], load(scratch.seeds[0], start, size), start)
+        fill(own.hits[b], load(scratch.seeds[1], start, size), start)
+        fill(own.hits[c], load(scratch.seeds[2], start, size), start)
         progress = Progress(real(indices(start)), spread(F(3)), spread(ZERO), load(own.progress[QP], start, size))
-        store_progress(own.progress, progress, start, size)
+        fill_progress(own.progress, progress, start)
     size = start_following(of, (a, b, c), own, size, np.bool_(True))
     size = follow(of, search, c - 1, first, np.int64(-1), last - a, own, size)
     if a == last or size == 0:

@@ -24,7 +24,7 @@ from flesim.consumers.cbm.tracking.filter import (
     transposed,
     update,
 )
-from flesim.consumers.cbm.tracking.index import HitColumns, with_errors
+from flesim.consumers.cbm.tracking.index import HitColumns, fill, with_errors
 from flesim.consumers.cbm.tracking.material import Silicon, before_loss, scattering
 from flesim.stream.data.hits import MOST_STATIONS
 from flesim.stream.kernels import records
@@ -45,7 +45,6 @@ from flesim.stream.kernels.lanes import (
     load,
     maximum,
     spread,
-    store,
     where,
     width,
 )
@@ -90,7 +89,7 @@ SUSPECTS = 3
 """The worst hit may only show up a fault in one of the two behind it, which its prediction rests on."""
 
 _fitted_at = records.reader(FittedTrack, records.element)
-_store = records.writer(FittedTrack, store)
+_fill = records.writer(FittedTrack, fill)
 
 
 @inline
@@ -169,7 +168,7 @@ def fit_tracks(of: Fitting, tracks: Tracks, first: Index, stop: Index) -> None:
         result = _as_row(track, of.hits.target)
         chi2 = where(straight_track(result)[1] & is_forward(track), chi2, INFINITY)
         time = where(weights > ZERO, time / weights, ZERO)
-        _store(tracks.fitted, FittedTrack(result, chi2, worst, worst_station, time), start, stop)
+        _fill(tracks.fitted, FittedTrack(result, chi2, worst, worst_station, time), start)
 
 
 @inline

@@ -29,8 +29,9 @@ from flesim.consumers.cbm.tracking.index import (
     VAR_Y,
     Window,
     bins_of,
+    fill,
+    fill_window,
     offsets,
-    pack_window,
     point_of,
     time_gate,
     window_at,
@@ -58,7 +59,6 @@ from flesim.stream.kernels.lanes import (
     pack,
     spread,
     sqrt,
-    store,
     unless,
     where,
     width,
@@ -108,12 +108,12 @@ class Candidates(NamedTuple):
 
 
 load_progress, pack_progress = records.reader(Progress, load), records.writer(Progress, pack)
-store_progress = records.writer(Progress, store)
+fill_progress = records.writer(Progress, fill)
 progress_at = records.reader(Progress, records.element)
-_load, _pack, _store = (
+_load, _pack, _fill = (
     records.reader(Following, load),
     records.writer(Following, pack),
-    records.writer(Following, store),
+    records.writer(Following, fill),
 )
 
 
@@ -159,19 +159,19 @@ def _predict_windows(of: SearchContext, station: int, following: Array, size: in
     for start in range(0, size, width()):
         own = _load(following, start, size)
         track = predict(of.field, own.track, spread(of.free.planes[MIDDLE, station]))
-        _store(following, Following(track, *own[1:]), start, size)
+        _fill(following, Following(track, *own[1:]), start)
         t, w = (
             slopes(track.value.nx, track.value.ny),
             weights_of(track, typical[VAR_X], typical[VAR_Y], typical[COV_XY]),
         )
         window = Window(track.value.x, track.value.y, t.tx, t.ty, own.time)
         low, high = bins_of(of.free, station, window, sqrt(GATE * (track.covariance.c11 + typical[VAR_Y])))
-        pack_window(of.windows, window, start, spread(True))
-        store(of.windows[XX], w.xx, start, size)
-        store(of.windows[XY], w.xy, start, size)
-        store(of.windows[YY], w.yy, start, size)
-        store(of.bins[0], low, start, size)
-        store(of.bins[1], high, start, size)
+        fill_window(of.windows, window, start)
+        fill(of.windows[XX], w.xx, start)
+        fill(of.windows[XY], w.xy, start)
+        fill(of.windows[YY], w.yy, start)
+        fill(of.bins[0], low, start)
+        fill(of.bins[1], high, start)
 
 
 @inline

@@ -28,6 +28,7 @@ from flesim.stream.kernels.lanes import (
     load,
     pack,
     sqrt,
+    store,
     unless,
     where,
     width,
@@ -97,7 +98,14 @@ class Window(NamedTuple):
     time: Real
 
 
-window_at, pack_window = records.reader(Window, records.element), records.writer(Window, pack)
+@inline
+def fill(array: Array, value: Real | Index, start: int) -> None:
+    """Stores all lanes, and so spoils what follows the last row. With AVX2 a masked store takes ten times as long."""
+    store(array, value, start, start + width())
+
+
+window_at = records.reader(Window, records.element)
+pack_window, fill_window = records.writer(Window, pack), records.writer(Window, fill)
 
 
 @inline

@@ -26,6 +26,7 @@ from flesim.consumers.cbm.tracking.index import (
     Y,
     Z,
     bins_of,
+    fill,
     offsets,
     pack_window,
     point_of,
@@ -57,7 +58,6 @@ from flesim.stream.kernels.lanes import (
     pack,
     spread,
     sqrt,
-    store,
     where,
     width,
 )
@@ -197,7 +197,7 @@ def _hits_in_windows(of: SearchContext, station: int, windows: int, shared: Real
             is_free = load(index.reals[SHARED], start, stop) <= shared
             inside = is_there & is_free & (abs(dx) < half_x) & (abs(dy) < half_y)
             pack(found, indices(start), filled, inside)
-            store(owner, spread(own), filled, filled + width())
+            fill(owner, spread(own), filled)
             filled, start = filled + count(inside), start + width()
             if start >= stop:
                 break

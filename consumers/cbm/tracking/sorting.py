@@ -26,6 +26,7 @@ from flesim.consumers.cbm.tracking.index import (
     Y,
     Z,
     bin_of,
+    fill,
     shift_for,
 )
 from flesim.stream.data.hits import MOST_STATIONS
@@ -52,7 +53,6 @@ from flesim.stream.kernels.lanes import (
     pack,
     spread,
     sqrt,
-    store,
     total,
     where,
     width,
@@ -143,7 +143,7 @@ def sort_hits(
         timed += count(has_time)
         front, back, own = load(hits.front, start, stop), load(hits.back, start, stop), indices(start - first)
         time = where(has_time, load(hits.lag, start, stop) - flight_ns(at), NAN)
-        store(hits.lag, time, start, stop)
+        fill(hits.lag, time, start)
         pack(spare.reals[X], at.x, kept, is_good)
         pack(spare.reals[Y], at.y, kept, is_good)
         pack(spare.reals[Z], at.z, kept, is_good)
@@ -203,7 +203,7 @@ def _counting_sort(spare: HitIndex, size: int, index: HitIndex) -> None:
         index.starts[station, : bins + 2] = 0
     for start in range(0, size, width()):
         key = load(keys, start, size)
-        store(index.whole[BIN], (key & -MOST_BINS) * 2 + ((key & (MOST_BINS - 1)) >> shift) + 1, start, size)
+        fill(index.whole[BIN], (key & -MOST_BINS) * 2 + ((key & (MOST_BINS - 1)) >> shift) + 1, start)
     for hit in range(size):
         starts[_cell(index.whole[BIN, hit])] += 1
     filled = 1
@@ -222,15 +222,15 @@ def _counting_sort(spare: HitIndex, size: int, index: HitIndex) -> None:
         stop = index.stations[STOP, station]
         for start in range(index.stations[FIRST, station], stop, width()):
             hit = load(order, start, stop)
-            store(index.reals[X], gather(spare.reals[X], hit), start, stop)
-            store(index.reals[Y], gather(spare.reals[Y], hit), start, stop)
-            store(index.reals[Z], gather(spare.reals[Z], hit), start, stop)
-            store(index.reals[TIME], gather(spare.reals[TIME], hit), start, stop)
-            store(index.reals[SHARED], spread(ZERO), start, stop)
-            store(index.whole[ROW], gather(spare.whole[ROW], hit), start, stop)
-            store(index.whole[FRONT], gather(spare.whole[FRONT], hit), start, stop)
-            store(index.whole[BACK], gather(spare.whole[BACK], hit), start, stop)
-            store(index.whole[BIN], gather(keys, hit) & (MOST_BINS - 1), start, stop)
+            fill(index.reals[X], gather(spare.reals[X], hit), start)
+            fill(index.reals[Y], gather(spare.reals[Y], hit), start)
+            fill(index.reals[Z], gather(spare.reals[Z], hit), start)
+            fill(index.reals[TIME], gather(spare.reals[TIME], hit), start)
+            fill(index.reals[SHARED], spread(ZERO), start)
+            fill(index.whole[ROW], gather(spare.whole[ROW], hit), start)
+            fill(index.whole[FRONT], gather(spare.whole[FRONT], hit), start)
+            fill(index.whole[BACK], gather(spare.whole[BACK], hit), start)
+            fill(index.whole[BIN], gather(keys, hit) & (MOST_BINS - 1), start)
 
 
 @inline
