@@ -45,6 +45,8 @@ USUAL_STRIPS = 3
 """So many steps along a run are always taken, as a loop of a fixed length spares a wrong guess of its end."""
 STRIP_BITS = STRIPS.bit_length() - 1
 TOP_COUNT = (1 << CHARGE_BITS) - 1
+SUMMED_BITS = -1 << TICK_SHIFT | TOP_COUNT
+"""Of a digi: its tick and its count, which one addition sums along a run. The ticks' sum may wrap round."""
 NONE = -1
 
 
@@ -79,7 +81,7 @@ class Links(NamedTuple):
     gaps: Array
     """Rows: pairs of digis two strips apart, by the lower strip and the higher."""
     runs: Array
-    """Rows, by cluster: its first strip, the strips to its last, its digis, and the counts of both ends and of all."""
+    """Rows, by cluster: the low bits of its first digi and of its last, how many it has, and their counts' sum."""
 
 
 class ClusterTable(NamedTuple):
@@ -142,11 +144,11 @@ def sort_by_side(digis: Array, out: SortedDigis, fates: Array) -> bool:
 
 
 @inline
-def _link(words: Array, rows: Array, side: int, window: int, links: Links, fates: Array) -> tuple[int, Any]:
+def _link(words: Array, rows: Array, side: int, window: int, links: Links, fates: Array) -> tuple[int, int]:
     """Joins neighbours. Returns how many digis were kept, and how many gaps were listed."""
     fired, kept, latest, right, heads = links.strips[0], links.strips[1], links.strips[2], links.right, links.heads
-    # On the front, the strips beyond both ends are one that never fires
-    wrap, spare, left_out, gaps = STRIPS - 1 if side & 1 else 2 * STRIPS - 1, len(words), 0, U(0)
+    # On the front, the strips beyond both ends are ones that never fire
+    wrap, spare, left_out, gaps = STRIPS - 1 if side & 1 else 2 * STRIPS - 1, len(words), 0, 0
     lower, higher = links.gaps[0], links.gaps[1]
     for digi in range(len(words)):
         # Each side has times of its own, so what the last one left here is long past
@@ -156,18 +158,21 @@ def _link(words: Array, rows: Array, side: int, window: int, links: Links, fates
             fates[rows[digi]], heads[digi] = REPEATED, False
             left_out += 1
             continue
-        before, after = min(U(strip - 1 & wrap), U(STRIPS)), min(U(strip + 1 & wrap), U(STRIPS))
+        before, after = U(strip - 1 & wrap), U(strip + 1 & wrap)
         has_left, has_right = mask_of(now - kept[before] <= window), mask_of(now - kept[after] <= window)
         right[U(either(has_left, latest[before], spare))] = digi
         heads[U(either(has_right, latest[after], spare))] = False
         right[U(digi)], heads[U(digi)] = either(has_right, latest[after], digi), has_left + 1
         kept[U(strip)], latest[U(strip)] = now, digi
-        before, after = min(U(strip - 2 & wrap), U(STRIPS)), min(U(strip + 2 & wrap), U(STRIPS))
-        lower[gaps], higher[gaps] = latest[before], digi
-        gaps += U((now - kept[before] <= window) & (has_left + 1))
-        lower[gaps], higher[gaps] = digi, latest[after]
-        gaps += U((now - kept[after] <= window) & (has_right + 1))
-    return len(words) - left_out, np.int64(gaps)
+        before, after = U(strip - 2 & wrap), U(strip + 2 & wrap)
+        # Negative where a digi lies two strips off, with none between
+        to_left, to_right = now - window - 1 - kept[before] & ~has_left, now - window - 1 - kept[after] & ~has_right
+        if to_left | to_right < 0:
+            lower[U(gaps)], higher[U(gaps)] = latest[before], digi
+            gaps += to_left < 0
+            lower[U(gaps)], higher[U(gaps)] = digi, latest[after]
+            gaps += to_right < 0
+    return len(words) - left_out, gaps
 
 
 @inline
@@ -204,10 +209,10 @@ class _Walk(NamedTuple):
 
     digi: Any
     size: int
-    ticks: int
-    counts: int
-    earliest: int
-    latest: int
+    sums: int
+    earliest: Any
+    latest: Any
+    """Whole digis, like the one before."""
     goes_on: int
     """A mask."""
 
@@ -220,10 +225,9 @@ def _step(walk: _Walk, words: Array, rows: Array, right: Array, members: Array, 
     return _Walk(
         following,
         size,
-        walk.ticks + (_tick(word) & walk.goes_on),
-        walk.counts + (_count(word) & walk.goes_on),
-        min(walk.earliest, _tick(word)),
-        max(walk.latest, _tick(word)),
+        walk.sums + (np.int64(word) & SUMMED_BITS & walk.goes_on),
+        min(walk.earliest, word),
+        max(walk.latest, word),
         mask_of(following != walk.digi),
     )
 
@@ -246,20 +250,18 @@ def _before_dip(head: Any, words: Array, right: Array, readout: Readout) -> Any:
 
 
 @inline
-def _measure(runs: Array, size: Any, side: int, readout: Readout, records: Array, first: int) -> None:
+def _measure(runs: Array, size: int, side: int, readout: Readout, records: Array, first: int) -> None:
     """Of a side's clusters, from `first` in `ClusterTable.flat`. Idle lanes write to the one that comes next."""
     step = readout.charge_step * F(1 / USUAL_CHARGE_E)
     for start in range(0, size, width()):
-        strip, strips, digis = (
-            real(load(runs[0], start, size)),
-            real(load(runs[1], start, size)),
-            real(load(runs[2], start, size)),
-        )
-        middle, counts = strip + HALF * strips, real(load(runs[5], start, size))
+        head, last = load(runs[0], start, size), load(runs[1], start, size)
+        strips = real(((last >> CHANNEL_SHIFT) - (head >> CHANNEL_SHIFT) & STRIPS - 1) + 1)
+        middle = real(head >> CHANNEL_SHIFT & STRIPS - 1) + HALF * strips
+        digis, counts = real(load(runs[2], start, size)), real(load(runs[3], start, size))
         shape = ClusterShape(
             strips,
-            (real(load(runs[3], start, size)) + readout.pedestal) * step,
-            (real(load(runs[4], start, size)) + readout.pedestal) * step,
+            (real(head & TOP_COUNT) + readout.pedestal) * step,
+            (real(last & TOP_COUNT) + readout.pedestal) * step,
             (counts + strips * readout.pedestal) * step,
             abs(readout.slants[0, side] + readout.slants[1, side] * middle),
         )
@@ -284,43 +286,42 @@ def _sort(keys: Array, order: Array, first: int, stop: int) -> None:
 def find_clusters(digis: SortedDigis, readout: Readout, links: Links, out: ClusterTable, fates: Array) -> int:
     """Returns how many digis are in clusters. `links.strips` must be zeros."""
     clusters = filled = 0
-    out.starts[0] = 0
+    out.starts[0], two_particles = 0, F(TWO_PARTICLES_E) / readout.charge_step
     for side in range(len(out.starts) - 1):
         start, stop = digis.starts[side], digis.starts[side + 1]
         words, rows, filled_before = digis.words[start:stop], digis.rows[start:stop], filled
         kept, gaps = _link(words, rows, side, readout.window, links, fates)
         _bridge(words, gaps, readout, links)
-        run, runs, found = 0, _list_heads(links.heads, len(words)), U(0)
+        run, runs, first = 0, _list_heads(links.heads, len(words)), clusters
         while run < runs:
-            head = words[U(links.heads[run])]
-            walk = _Walk(np.int64(links.heads[run]), 0, 0, 0, _tick(head), _tick(head), -1)
+            head = words[U(links.heads[U(run)])]
+            walk = _Walk(np.int64(links.heads[U(run)]), 0, 0, head, head, -1)
             for _ in range(USUAL_STRIPS):
                 walk = _step(walk, words, rows, links.right, out.members, filled)
             while walk.goes_on:
                 walk = _step(walk, words, rows, links.right, out.members, filled)
-            digi, size, ticks, counts, earliest, latest, _ = walk
-            last = words[U(digi)]
-            if latest - earliest > LONGEST_CLUSTER_TICKS:
+            size, counts, earliest = walk.size, walk.sums & (1 << TICK_SHIFT) - 1, _tick(walk.earliest)
+            if _tick(walk.latest) - earliest > LONGEST_CLUSTER_TICKS:
                 run += 1
                 continue
-            if (size > 2) & ((F(counts) + F(size) * readout.pedestal) * readout.charge_step > F(TWO_PARTICLES_E)):
+            if mask_of(size > 2) & mask_of(F(counts) + F(size) * readout.pedestal > two_particles):
                 cut = _before_dip(np.int64(links.heads[run]), words, links.right, readout)
                 if cut != NONE:
                     links.heads[runs], links.right[cut], runs = links.right[cut], cut, runs + 1
                     continue
-            share, own = ONE / F(size), U(clusters)
-            links.runs[0, found], links.runs[1, found] = _strip(head), (_strip(last) - _strip(head) & STRIPS - 1) + 1
-            links.runs[2, found], links.runs[3, found] = size, _count(head)
-            links.runs[4, found], links.runs[5, found] = _count(last), counts
+            share, own, found = ONE / F(size), U(clusters), U(clusters - first)
+            links.runs[0, found], links.runs[1, found] = head, words[U(walk.digi)]
+            links.runs[2, found], links.runs[3, found] = size, counts
             out.measured[own, TIME_SHARE] = share
             out.listed[own, FIRST], out.listed[own, SIZE] = filled, size
             out.listed[own, MODULE], out.listed[own, NUMBER] = side >> 1, NONE
-            time = STEPS_PER_TICK * earliest + int(F(STEPS_PER_TICK * (ticks - size * earliest)) * share + HALF)
+            later = _tick(walk.sums - (size * earliest << TICK_SHIFT))
+            time = STEPS_PER_TICK * earliest + int(F(STEPS_PER_TICK * later) * share + HALF)
             out.keys[own] = time << STRIP_BITS | _strip(head)
-            clusters, filled, run, found = clusters + 1, filled + size, run + 1, found + U(1)
-        _measure(links.runs, np.int64(found), side, readout, out.flat, out.starts[side])
+            clusters, filled, run = clusters + 1, filled + size, run + 1
+        _measure(links.runs, clusters - first, side, readout, out.flat, first)
         out.starts[side + 1] = clusters
-        _sort(out.keys, out.order, out.starts[side], clusters)
+        _sort(out.keys, out.order, first, clusters)
         if filled - filled_before < kept:
             for row in rows:
                 fates[row] = fates[row] or ENDLESS

@@ -147,11 +147,11 @@ class HitFinder:
         if not sort_by_side(digis, by_side, fates):
             raise BadInput("the digis of a slice are not in order of time")
         links = Links(
-            np.zeros((3, STRIPS + 1), np.int64),
+            np.zeros((3, 2 * STRIPS), np.int64),
             space.column("right", count + 1, np.int32),
             space.column("heads", count + 1, np.int32),
             space.table("gaps", 2, 2 * count, np.int32),
-            space.table("runs", 6, count, np.int32),
+            space.table("runs", 4, count, np.int32),
         )
         clusters = ClusterTable(
             np.empty(sides + 1, np.int64),

@@ -34,6 +34,7 @@ from flesim.consumers.cbm.tracking.index import (
     offsets,
     point_of,
     time_gate,
+    vector_at,
     window_at,
     with_errors,
 )
@@ -183,7 +184,7 @@ def _best_hits(of: SearchContext, station: int, size: int, best: Array) -> None:
         lowest = spread(np.int32(NO_HIT))
         while True:
             dx, dy, is_there = offsets(index, station, window, gate, start, stop)
-            chi2 = abs(chi2_of(w, dx, dy)) + SHARED_CHI2 * load(index.reals[SHARED], start, stop)
+            chi2 = abs(chi2_of(w, dx, dy)) + SHARED_CHI2 * vector_at(index.reals[SHARED], start)
             key = (truncated(minimum(chi2, GATE) * STEPS_PER_CHI2) << HIT_BITS) | indices(start)
             lowest = where(is_there & (key < lowest), key, lowest)
             start += width()

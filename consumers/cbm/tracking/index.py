@@ -104,6 +104,12 @@ def fill(array: Array, value: Real | Index, start: int) -> None:
     store(array, value, start, start + width())
 
 
+@inline
+def vector_at(array: Array, start: int) -> Real:
+    """All lanes, whatever lies past the last row. Unlike `load`, it need not wait for a mask."""
+    return load(array, start, start + width())
+
+
 window_at = records.reader(Window, records.element)
 pack_window, fill_window = records.writer(Window, pack), records.writer(Window, fill)
 
@@ -133,10 +139,10 @@ def offsets(
     index: HitIndex, station: int, window: Window, gate: Real, start: int, stop: int
 ) -> tuple[Real, Real, Mask]:
     """Of a vector of hits from one window's line, and whether each is there and in time. An unknown time always is."""
-    dz = load(index.reals[Z], start, stop) - index.planes[MIDDLE, station]
-    dx = load(index.reals[X], start, stop) - (window.x + window.tx * dz)
-    dy = load(index.reals[Y], start, stop) - (window.y + window.ty * dz)
-    is_late = abs(load(index.reals[TIME], start, stop) - window.time) > gate
+    dz = vector_at(index.reals[Z], start) - index.planes[MIDDLE, station]
+    dx = vector_at(index.reals[X], start) - (window.x + window.tx * dz)
+    dy = vector_at(index.reals[Y], start) - (window.y + window.ty * dz)
+    is_late = abs(vector_at(index.reals[TIME], start) - window.time) > gate
     return dx, dy, unless(is_late) & (indices(start) < stop)
 
 

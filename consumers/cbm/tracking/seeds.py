@@ -31,6 +31,7 @@ from flesim.consumers.cbm.tracking.index import (
     pack_window,
     point_of,
     time_gate,
+    vector_at,
     window_at,
 )
 from flesim.consumers.cbm.tracking.material import Silicon
@@ -194,7 +195,7 @@ def _hits_in_windows(of: SearchContext, station: int, windows: int, shared: Real
             return -1
         while True:
             dx, dy, is_there = offsets(index, station, window, gate, start, stop)
-            is_free = load(index.reals[SHARED], start, stop) <= shared
+            is_free = vector_at(index.reals[SHARED], start) <= shared
             inside = is_there & is_free & (abs(dx) < half_x) & (abs(dy) < half_y)
             pack(found, indices(start), filled, inside)
             fill(owner, spread(own), filled)
