@@ -20,7 +20,7 @@ from flesim.stream.data.digis import CHANNEL_SHIFT, CHARGE_BITS, MODULE_BITS, MO
 from flesim.stream.data.sensors import PITCH_CM, STRIPS
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel, real, scatter
-from flesim.stream.kernels.lanes import HALF, ONE, F, indices, load, where, width
+from flesim.stream.kernels.lanes import HALF, LINE, ONE, F, indices, load, prefetch, where, width
 
 U = np.uint64
 """An unsigned index spares the test for a negative one."""
@@ -135,9 +135,12 @@ def sort_by_side(digis: Array, out: SortedDigis, fates: Array) -> bool:
         starts[side] += starts[side - 1]
     for row in range(len(digis)):
         cell = min(_side(digis[row]), unknown) + U(1)
-        place = U(starts[cell])
-        out.words[place], out.rows[place] = digis[row], row
+        place = starts[cell]
+        out.words[U(place)], out.rows[U(place)] = digis[row], row
         starts[cell] += 1
+        # The processor cannot follow so many sides by itself
+        prefetch(out.words, place + LINE // 2)
+        prefetch(out.rows, place + LINE)
     for stray in range(starts[unknown], len(digis)):
         fates[out.rows[stray]] = NO_SENSOR
     return in_order
@@ -209,7 +212,7 @@ class _Walk(NamedTuple):
 
     digi: Any
     size: int
-    sums: int
+    sums: Any
     earliest: Any
     latest: Any
     """Whole digis, like the one before."""

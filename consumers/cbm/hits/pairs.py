@@ -13,6 +13,7 @@ from flesim.consumers.cbm.hits.clusters import (
     NONE,
     NUMBER,
     POSITION,
+    RECORD,
     SIZE,
     STEPS_PER_TICK,
     STRIP_BITS,
@@ -26,13 +27,13 @@ from flesim.stream.data.digis import TICK_PS
 from flesim.stream.data.sensors import ACTIVE_WIDTH_CM, STEREO_SLOPE
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.functions import kernel, real
-from flesim.stream.kernels.lanes import HALF, ZERO, F, Real, count, indices, load, pack, spread, where, width
+from flesim.stream.kernels.lanes import HALF, ZERO, F, Real, count, indices, load, pack, prefetch, spread, where, width
 
 STEP_PS = TICK_PS // STEPS_PER_TICK
 PAIR_BITS = 29
 """A hit's key is its time in steps, followed by this many bits for its row of the pairs."""
 DIGIT_BITS = 17
-BLOCK_HITS = 1024
+BLOCK_HITS = 256
 NO_ROOM = -1
 
 
@@ -203,6 +204,8 @@ def write_hits(
         for hit in block:
             pair = U(hit_keys[hit] & (1 << PAIR_BITS) - 1)
             fronts[hit], backs[hit] = pairs[pair, 0], pairs[pair, 1]
+            prefetch(clusters.flat, RECORD * fronts[hit])
+            prefetch(clusters.flat, RECORD * backs[hit])
         for hit in block:
             x[hit], var_x[hit] = measured[U(fronts[hit]), POSITION], measured[U(fronts[hit]), VARIANCE]
             y[hit], var_y[hit] = measured[U(backs[hit]), POSITION], measured[U(backs[hit]), VARIANCE]
