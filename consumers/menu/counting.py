@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flesim.consumers.menu.decision import Decision
-from flesim.consumers.menu.lines import RECORD_BYTES, Menu
+from flesim.consumers.menu.lines import RECORD_BYTES, LineRules, Menu
 from flesim.consumers.menu.tallies import COUNTS, FLOWS, SQUARED_BYTES, VARIANCE, Moments, Weighting
 from flesim.stream.kernels.compile import compiled, inline
 
@@ -57,9 +57,7 @@ class LineCounter:
             moments = weighting.moments(len(event_bytes))
         picked = np.concatenate([np.zeros(0, np.int32), *(own.event_row for own in decision.picked.values())])
         sizes = _Sizes(event_bytes, decision.whole, self._candidate_bytes, picked, weighting.one * SQUARED_BYTES)
-        sums = _sum(
-            decision.passed, decision.lines, decision.multiplicity, self._menu.rules.stores_event, sizes, moments
-        )
+        sums = _sum(decision.passed, decision.lines, decision.multiplicity, self._menu.rules, sizes, moments)
         counts = {
             "line_kept_events": sums.line_kept_events,
             **weighting.counts("line_events", sums.line_events),
@@ -89,7 +87,7 @@ def _sum(
     passed: NDArray[np.bool_],
     fired: Integers,
     multiplicity: Integers,
-    stores_event: NDArray[np.bool_],
+    rules: LineRules,
     sizes: _Sizes,
     moments: Moments,
 ) -> _Sums:
@@ -103,6 +101,9 @@ def _sum(
     stored = np.zeros(len(fired), np.int64)  # what several lines ask for is stored once
     for event in sizes.picked:
         stored[event] += sizes.candidate
+    storing = np.int64(0)
+    for line in range(lines):
+        storing |= np.int64(rules.stores[line]) << line
     for event, bits in enumerate(fired):
         _add_event(flows[:, OFFERED], moments, event)
         _add_size(flow_bytes[:, OFFERED], sizes.event[event], moments, event, sizes.squares_unit)
@@ -111,16 +112,18 @@ def _sum(
                 _add_event(events[:, line, PASSED], moments, event)
             if not bits >> line & 1:
                 continue
-            kept_events[line] += 1
             _add_event(events[:, line, INCLUSIVE], moments, event)
-            if bits == 1 << line:
+            if not bits & storing & ~(1 << line):
                 _add_event(events[:, line, EXCLUSIVE], moments, event)
             for other in range(lines):
                 if bits >> other & 1:
                     _add_event(overlap[:, line, other], moments, event)
-            size = RECORD_BYTES + stores_event[line] * sizes.event[event] + multiplicity[line, event] * sizes.candidate
-            _add_size(line_bytes[:, line], size, moments, event, sizes.squares_unit)
-        if bits:
+            if rules.stores[line]:
+                kept_events[line] += 1
+                size = RECORD_BYTES + multiplicity[line, event] * sizes.candidate
+                size += rules.stores_event[line] * sizes.event[event]
+                _add_size(line_bytes[:, line], size, moments, event, sizes.squares_unit)
+        if bits & storing:
             stored[event] += RECORD_BYTES + sizes.whole[event] * sizes.event[event]
             _add_event(flows[:, KEPT], moments, event)
             _add_size(flow_bytes[:, KEPT], stored[event], moments, event, sizes.squares_unit)

@@ -2,6 +2,7 @@
 
 Every line draws its prescale from a hash of its own, so the draws are independent, and something that passes the
 lines i is kept with probability 1 − Π(1 − 1/prescale_i). Its weight is the inverse of that (Horvitz–Thompson).
+A line that stores nothing fires like any other, but keeps no event and is in no weight.
 """
 
 from collections.abc import Mapping
@@ -24,7 +25,7 @@ inline(hashing.salted)
 
 
 class Picked(NamedTuple):
-    """The candidates of one channel that a fired line counted."""
+    """The candidates of one channel that a fired line counted and stores."""
 
     rows: Rows
     event_row: NDArray[np.int32]
@@ -117,6 +118,7 @@ def _judge(
     shape = len(rules.chance), len(identity)
     multiplicity, passed, fired = np.zeros(shape, np.int64), np.empty(shape, np.bool_), np.empty(shape, np.bool_)
     lines, whole = np.zeros(len(identity), np.int64), np.zeros(len(identity), np.bool_)
+    is_kept = np.zeros(len(identity), np.bool_)
     for line in range(len(counted.starts) - 1):
         for event in counted.event_row[counted.starts[line] : counted.starts[line + 1]]:
             multiplicity[line, event] += 1
@@ -128,8 +130,9 @@ def _judge(
                 fires &= _hash(identity[event], rules.salt[line]) < np.uint64(rules.chance[line] * 2.0**64)
             fired[line, event] = fires
             lines[event] |= np.int64(fires) << line
+            is_kept[event] |= fires & rules.stores[line]
             whole[event] |= fires & rules.stores_event[line]
-    kept, digest = np.flatnonzero(lines), np.uint64(0)
+    kept, digest = np.flatnonzero(is_kept), np.uint64(0)
     for event in kept:
         digest += _hash(identity[event], lines[event])
     return multiplicity, passed, fired, lines, kept, whole, digest
@@ -152,12 +155,14 @@ def _pick(
         if first < 0:
             return Picked(rows[:filled], event_row[:filled], lines[:filled], weight[:filled])
         row, event, bits, missed = counted.rows[first], counted.event_row[first], 0, 1.0
+        is_kept = False
         for which, line in enumerate(places):
             if heads[which] < stops[which] and counted.rows[heads[which]] == row:
                 heads[which] += 1
                 bits |= np.int64(fired[line, event]) << line
-                missed *= 1 - passed[line, event] * rules.chance[line]
-        if bits:
+                is_kept |= fired[line, event] & rules.stores[line]
+                missed *= 1 - (passed[line, event] & rules.stores[line]) * rules.chance[line]
+        if is_kept:
             rows[filled], event_row[filled], lines[filled], weight[filled] = row, event, bits, _weight(missed)
             filled += 1
 
@@ -170,7 +175,7 @@ def _event_weights(
     for place, event in enumerate(kept):
         missed = missed_whole = 1.0
         for line in range(len(passed)):
-            missed *= 1 - passed[line, event] * rules.chance[line]
+            missed *= 1 - (passed[line, event] & rules.stores[line]) * rules.chance[line]
             missed_whole *= 1 - (passed[line, event] & rules.stores_event[line]) * rules.chance[line]
         weights[0, place], weights[1, place] = _weight(missed), _weight(missed_whole) if whole[event] else 0
     return weights

@@ -21,6 +21,9 @@ MAX_LINES = 62
 
 MAX_NAME_LENGTH = 64
 
+LINES_NOTE = b"flesim.lines"
+"""In the schema of a table with the column `lines`: the names of its bits, as JSON."""
+
 
 def _ordered(limits: tuple[float, float]) -> tuple[float, float]:
     if limits[0] >= limits[1]:
@@ -50,8 +53,8 @@ class Line(Section):
     """Count only candidates with a mass in [low, high), in GeV."""
     prescale: float = Field(default=1.0, ge=1, le=1e12)
     """Keep one in this many of the events that pass, picked by a hash of the event's identity and the line's name."""
-    store: Literal["event", "candidates"] = "event"
-    """Store the whole event, or only the candidates that the line counted."""
+    store: Literal["event", "candidates", "none"] = "event"
+    """Store the whole event, or only the candidates that the line counted. With `none` it counts, and keeps nothing."""
     share: float | None = Field(default=None, gt=0, le=1)
     """The part of a bandwidth budget that `flesim scan` gives the line. Lines without one divide the rest equally."""
     tune: Literal["threshold", "prescale"] = "threshold"
@@ -91,6 +94,7 @@ class LineRules(NamedTuple):
     """An entry for each line, and last for `oversized`."""
 
     at_least: NDArray[np.int64]
+    stores: NDArray[np.bool_]
     stores_event: NDArray[np.bool_]
     chance: NDArray[np.float64]
     """Of passing the prescale."""
@@ -109,6 +113,7 @@ class Menu:
         every = [*lines.values(), Line()]
         self.rules = LineRules(
             np.array([line.at_least for line in every]),
+            np.array([line.store != "none" for line in every]),
             np.array([line.store == "event" for line in every]),
             np.array([1 / line.prescale for line in every]),
             np.array([_salt(name) for name in self.names], np.uint64),
@@ -116,7 +121,7 @@ class Menu:
         self.schema = pa.schema(
             [("event", pa.int64()), ("lines", pa.int64()), ("weight", pa.float32()), ("weight_whole", pa.float32())]
             + [(f"line_{name}", pa.bool_()) for name in self.names],
-            metadata={"flesim.lines": json.dumps(self.names)},
+            metadata={LINES_NOTE: json.dumps(self.names)},
         )
 
 

@@ -155,3 +155,25 @@ def test_a_fraction_has_the_binomial_error():
 def test_a_wrong_menu_is_refused(lines, cause):
     with pytest.raises(ValidationError, match=cause):
         menu_of(**lines)
+
+
+def test_a_line_that_stores_nothing_is_counted_and_changes_neither_what_is_kept_nor_any_weight():
+    identity, candidates = random_events(2000)
+    real = {"prescale": 3, "store": "candidates"}
+    menus = menu_of(real=real), menu_of(real=real, shadow={"threshold": 0.3, "prescale": 2, "store": "none"})
+    alone, both = (decide(menu, identity, candidates) for menu in menus)
+    assert both.kept.tolist() == alone.kept.tolist() and not both.whole.any()
+    assert records(menus[1], both)["weight"] == records(menus[0], alone)["weight"]
+    assert records(menus[1], both)["line_shadow"].to_pylist() == both.fired[1, both.kept].tolist()
+    for column in ("rows", "weight"):
+        assert getattr(both.picked["lambda"], column).tolist() == getattr(alone.picked["lambda"], column).tolist()
+    counted = [
+        LineCounter(menu, 10, Weighting()).count(decision, np.full(2000, 100))
+        for menu, decision in zip(menus, (alone, both), strict=True)
+    ]
+    assert counted[0].bytes_kept == counted[1].bytes_kept
+    lines = summarise_lines(menus[1], TallySums(line_tallies(menus[1], Weighting()), *[counted[1].counts] * 2))
+    assert lines["real"]["exclusive"] == lines["real"]["inclusive"] == len(alone.kept)
+    shadow, shared = lines["shadow"], both.fired[1, both.kept].sum()
+    assert (shadow["kept"], shadow["bytes"], shadow["overlap"]["real"]) == (0, 0, shared)
+    assert shadow["inclusive"] == both.fired[1].sum() == shadow["exclusive"] + shared > shared
