@@ -13,7 +13,16 @@ from pydantic_core import to_jsonable_python
 
 from flesim.experiments import settings_class
 from flesim.settings import RunSettings
-from flesim.settings.schema import UNSET, accepts_word, alternatives, default_of, explanation, fields_of, type_at
+from flesim.settings.schema import (
+    UNSET,
+    accepts_word,
+    alternatives,
+    default_of,
+    explanation,
+    fields_of,
+    settings_toml,
+    type_at,
+)
 from flesim.stream.errors import BadInput
 
 DEFAULT_PRESET = "minbias"
@@ -37,20 +46,37 @@ def load_settings(
     config: str | Path | None, overrides: Sequence[str] | None = None, options: Mapping[str, object] | None = None
 ) -> RunSettings:
     """Later wins: what `config` extends, `config`, the `--set` texts, then the options that are not None."""
-    layers = _layers(_locate(str(config or DEFAULT_PRESET), Path()), ())
+    return _loaded(_layers(_locate(str(config or DEFAULT_PRESET), Path()), ()), overrides, options, Path())
+
+
+def overridden(
+    settings: RunSettings, overrides: Sequence[str], options: Mapping[str, object], folder: Path
+) -> RunSettings:
+    """As if a command in that folder had given these on top of a file of the settings."""
+    if "experiment" in (key for key, _ in map(_split, overrides)):
+        raise BadInput("the experiment cannot be replaced")
+    return _loaded([(tomllib.loads(settings_toml(settings)), folder)], overrides, options, folder)
+
+
+def _loaded(
+    layers: Sequence[tuple[Tree, Path]],
+    overrides: Sequence[str] | None,
+    options: Mapping[str, object] | None,
+    here: Path,
+) -> RunSettings:
     experiments = [layer.get("experiment") for layer, _ in layers]
     experiments += [text for key, text in map(_split, overrides or ()) if key == "experiment"]
     kind = settings_class(next((str(name) for name in reversed(experiments) if name is not None), "cbm"))
-    settings = assembled(kind, overrides, options, layers)
+    settings = assembled(kind, overrides, options, layers, here)
     command: Tree = {key: _parsed(key, text, Any) for key, text in map(_split, overrides or ())}
     command |= {key: value for key, value in (options or {}).items() if value is not None}
-    return settings.layered([*(_dotted(_conformed(tree, kind, folder)) for tree, folder in layers), _dotted(command)])
+    return settings.layered([*(dotted(_conformed(tree, kind, folder)) for tree, folder in layers), dotted(command)])
 
 
-def _dotted(tree: Tree, prefix: str = "") -> Tree:
+def dotted(tree: Tree, prefix: str = "") -> Tree:
     flat: Tree = {}
     for key, value in tree.items():
-        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        flat |= dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
 
 
@@ -59,16 +85,17 @@ def assembled[S: BaseModel](
     overrides: Sequence[str] | None,
     options: Mapping[str, object] | None,
     layers: Sequence[tuple[Tree, Path]] = (),
+    here: Path = Path(),
 ) -> S:
-    """`options` go by dotted key."""
+    """`options` go by dotted key. Paths among them and the overrides count from `here`."""
     tree: Tree = {}
     for layer, folder in layers:
         tree = _merged(tree, _conformed(layer, kind, folder))
     for key, text in map(_split, overrides or ()):
-        _assign(tree, kind, key, text, parse=True)
+        _assign(tree, kind, key, text, True, here)
     for key, value in (options or {}).items():
         if value is not None:
-            _assign(tree, kind, key, value, parse=False)
+            _assign(tree, kind, key, value, False, here)
     return validated(kind, _completed(tree, kind))
 
 
@@ -202,7 +229,7 @@ def _default_tree(kind: Any, key: str) -> Any:
     return {} if default is None else to_jsonable_python(default, by_alias=True)
 
 
-def _assign(tree: Tree, kind: Any, key: str, value: Any, parse: bool) -> None:
+def _assign(tree: Tree, kind: Any, key: str, value: Any, parse: bool, here: Path = Path()) -> None:
     node: Any = tree
     *tables, last = key.split(".")
     for name in tables:
@@ -211,7 +238,7 @@ def _assign(tree: Tree, kind: Any, key: str, value: Any, parse: bool) -> None:
             node[name] = _default_tree(kind, name)
         node, kind = node[place], type_at(kind, name)
     kind = type_at(kind, last)
-    node[_place(node, last, key)] = _conformed(_parsed(key, value, kind) if parse else value, kind, Path())
+    node[_place(node, last, key)] = _conformed(_parsed(key, value, kind) if parse else value, kind, here)
 
 
 def _place(node: Any, name: str, key: str) -> str | int:

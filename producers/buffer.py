@@ -26,17 +26,24 @@ class SliceEncoder:
         padding: float,
         max_frame: float,
     ) -> None:
-        self.share = share
-        self._padding, self._max_frame = padding, max_frame
+        self._source_of, self._padding, self._max_frame = source_of, padding, max_frame
         self._zeros = zmq.Frame(bytes(PADDING_FRAME))
+        self._pool: list[tuple[Slice, list[zmq.Frame]]] = []
+        self.end_at(share, collisions)
+        if self._replay is None and share.slices != 0:
+            self.make(0)
+
+    def end_at(self, share: Share, collisions: int | None) -> None:
+        """The same stream, with another end. A pool is kept."""
+        self.share = share
         self._replay = share.plan if isinstance(share.plan, ReplayPlan) else None
-        self._source = source_of(self._replay.pool if self._replay else collisions)
         if self._replay is None:
-            if share.slices != 0:
-                self.make(0)
+            self._source = self._source_of(collisions)
             return
-        self._pool = [self._encode(self._source.make(entry), 0) for entry in range(self._replay.entries)]
-        tail = source_of(self._replay.tail) if self._replay.tail else self._source
+        if not self._pool:
+            self._source = self._source_of(self._replay.pool)
+            self._pool = [self._encode(self._source.make(entry), 0) for entry in range(self._replay.entries)]
+        tail = self._source_of(self._replay.tail) if self._replay.tail else self._source
         self._tail = {entry: self._encode(tail.make(entry), 0) for entry in self._replay.tail_entries}
 
     @property
@@ -115,6 +122,9 @@ class Buffer:
         """Everything from that slice on."""
         for number in [number for number in (*self.slices, *self.drops) if number >= first]:
             self.release(number)
+
+    def postpone(self, seconds: float) -> None:
+        self.slices = {number: (parcel, due + seconds) for number, (parcel, due) in self.slices.items()}
 
     def take_peak(self) -> int:
         """The most bytes held since the last call."""

@@ -68,11 +68,16 @@ class ReplayPlan:
 class Share:
     """One partition's slices, numbered from 0."""
 
-    def __init__(self, plan: Plan, partition: PartitionSettings) -> None:
+    def __init__(self, plan: Plan, partition: PartitionSettings, end_slice: int | None = None) -> None:
         self.plan = plan
         self.partitions = partition.count
-        self.slices = None if plan.slices is None else len(range(partition.index, plan.slices, partition.count))
         self._index = partition.index
+        self.slices = min(
+            (self.slices_before(end) for end in (plan.slices, end_slice) if end is not None), default=None
+        )
+
+    def slices_before(self, stream_number: int) -> int:
+        return len(range(self._index, stream_number, self.partitions))
 
     def stream_number(self, number: int) -> int:
         return self._index + number * self.partitions

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from flesim.producers.replay import Share
 from flesim.producers.settings import OverloadSettings
 from flesim.stream.delivery import inbox, protocol, wire
 from flesim.stream.delivery.link import Link
-from flesim.stream.delivery.pacing import Pacing
+from flesim.stream.delivery.pacing import LoadSettings, Pacing
 from flesim.stream.delivery.process import Background
 from flesim.stream.delivery.protocol import Start
 from flesim.stream.delivery.sockets import received, send
@@ -64,9 +64,17 @@ MOST_MISSED = 512
 
 class Producer:
     def __init__(
-        self, link: Link, hello: protocol.Hello, supply: SliceEncoder, pacing: Pacing, overload: OverloadSettings
+        self,
+        link: Link,
+        hello: protocol.Hello,
+        supply: SliceEncoder,
+        follow: Callable[[Start], Pacing],
+        overload: OverloadSettings,
     ):
-        self._link, self._supply, self._pacing = link, supply, pacing
+        """`follow` gives the supply the end that a Start names, and returns the pacing of its load."""
+        self._link, self._supply, self._follow = link, supply, follow
+        self._pacing = Pacing(LoadSettings(), 0, 1)
+        self._paused_at: float | None = None
         self._drops = overload.policy == "drop"
         self._buffer = Buffer(overload.buffer)
         self._maker = Background("maker")
@@ -125,6 +133,10 @@ class Producer:
             # What the selector has not heard of is offered anew. A new selector's schedule has it later
             self._buffer.forget(start.reached if self._seat and self._seat[0] == self._link.run else 0)
             self._is_new_session = False
+        if self._paused_at is not None:  # A pause is no part of any latency
+            self._buffer.postpone(time.monotonic() - self._paused_at)
+        self._paused_at = time.monotonic() if start.paused else None
+        self._pacing = self._follow(start)
         self._seat, self._limit = (self._link.run, start), start.limit
         self._link.greeting = self._hello.model_copy(update={"lane": start.lane})
         for number in self._buffer.slices:
@@ -160,6 +172,8 @@ class Producer:
 
     def _offer_next(self, dropped: dict[int, int]) -> float:
         self._blocked, self._lag_s = False, 0.0
+        if self._paused_at is not None:
+            return math.inf
         order = self._look_ahead()
         if order is None or self._link.run is None or self._link.leaving:
             return math.inf
@@ -237,7 +251,7 @@ class Producer:
         return {"blocked_s": blocked_s, "latencies_s": latencies_s, "buffer_bytes": peak, "lag_s": self._lag_s}
 
     def _target_hz(self) -> float:
-        if self._seat is None or not self._limit:
+        if self._seat is None or not self._limit or self._paused_at is not None:
             return 0.0
         rate_hz = self._pacing.rate_hz(time.monotonic() - self._origin) or 0.0
         return rate_hz / self._seat[1].lanes / self._supply.share.partitions

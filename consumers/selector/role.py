@@ -9,18 +9,22 @@ from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import zmq
 
-from flesim.consumers.selector.accounting import Accounting, Transaction
-from flesim.consumers.selector.schedule import ProducerLanes, Schedule
+from flesim.consumers.selector.accounting import Accounting, Offering, Transaction
+from flesim.consumers.selector.schedule import Planner, ProducerLanes, Schedule
+from flesim.consumers.selector.steering import Steering
 from flesim.consumers.selector.timeline import Timeline
 from flesim.consumers.selector.totals import Totals
+from flesim.consumers.store.epochs import Epoch
 from flesim.consumers.store.writing import Store
 from flesim.stream.delivery import protocol, wire
 from flesim.stream.delivery.hub import Hub, Peer, is_loopback
 from flesim.stream.delivery.ledger import FATES, Acknowledge, Action, Deliver, Record
 from flesim.stream.delivery.metrics import Metrics
+from flesim.stream.delivery.pacing import LoadSettings
 from flesim.stream.delivery.process import Background, StopRequests
 from flesim.stream.delivery.settings import DeliverySettings
 
@@ -33,6 +37,8 @@ LATECOMERS_S = 10.0
 RETURNERS_S = 2.0
 """The same after a restart, when some may be gone for good."""
 LAST_FIGURES_S = 2.0
+CUT_SLICES = 2
+"""A stream's last slices differ from those of a longer stream: one is cut short, and the one before overlaps it."""
 SUCCESSOR_SILENCES = 4
 """How long a run with no producer waits for one before it counts anything as lost, in units of `delivery.silence`."""
 
@@ -43,10 +49,10 @@ class SelectorOptions:
     producers: int
     duration_s: float | None
     delivery: DeliverySettings
-    schedule: Schedule | None
-    """None at `max`."""
-    drops: bool
-    """The policy is `drop`, and there is a schedule."""
+    planner: Planner
+    events: int | None
+    """The setting. Within it, a duration may end the stream earlier."""
+    may_drop: bool
     supervised: bool
     """A role that is lost will be replaced."""
 
@@ -56,6 +62,7 @@ class Selector:
         self,
         hub: Hub,
         accounting: Accounting,
+        steering: Steering,
         store: Store,
         timeline: Timeline,
         options: SelectorOptions,
@@ -67,9 +74,12 @@ class Selector:
         """The duration was over, and no producer came to make the rest."""
         self._ledger, self._store, self._options, self._metrics = accounting.ledger, store, options, metrics
         self._lanes = ProducerLanes(options.producers)
-        self._origin = accounting.count_offered()
+        self._steering, steering.on_settled = steering, self._settled
         self._earlier_s: float = accounting.totals.peaks["elapsed_s"]
         self._started_at: float | None = None
+        self._paused_s: float | None = None
+        """Where the clock stands during a pause."""
+        self._plan_load()
         self._start_by = math.inf
         self._stalled_s = self._outage_s = self._no_producer_s = 0.0
         self._last_beat = 0.0, 0.0
@@ -83,6 +93,8 @@ class Selector:
         metrics.gauge("workers", "Workers connected.", lambda: hub.count("work"))
         metrics.gauge("producers", "Producers connected.", lambda: hub.count("produce"))
         metrics.gauge("slices_queued", "Slices that wait for a worker.", lambda: self._ledger.queued)
+        metrics.gauge("epoch", "The epoch in force.", lambda: accounting.offering.epoch)
+        metrics.gauge("paused", "1 while the run is paused.", lambda: self.paused)
         self._commit_seconds = metrics.histogram("commit_seconds", "Time to make a batch of outcomes durable.")
 
     @property
@@ -91,8 +103,18 @@ class Selector:
 
     @property
     def clock_s(self) -> float:
-        """Since this selector started the stream."""
+        """Since this selector started the stream, or changed its load."""
+        if self._paused_s is not None:
+            return self._paused_s
         return 0.0 if self._started_at is None else time.monotonic() - self._started_at
+
+    @property
+    def paused(self) -> bool:
+        return self._paused_s is not None
+
+    @property
+    def _drops(self) -> bool:
+        return self._options.may_drop and self._schedule is not None
 
     @property
     def _elapsed_s(self) -> float:
@@ -102,10 +124,12 @@ class Selector:
     def run(self, stops: StopRequests, on_beat: Callable[[], None]) -> None:
         """Returns when every slice up to the end has its outcome, or when that is given up."""
         poller = zmq.Poller()
-        for source in (self.hub.socket, self._committer.fileno()):
+        for source in (self.hub.socket, self._committer.fileno(), self._steering.reviser.fileno()):
             poller.register(source, zmq.POLLIN)
         next_beat = 0.0
-        with closing(self._committer):
+        self._follow_epochs()
+        self._follow_pause()
+        with closing(self._committer), closing(self._steering):
             while not self._ledger.done and stops.count < 2 and not self._drain_is_stuck() and not self.abandoned:
                 wake = self._next_commit if self.accounting.has_outcomes and self._writing is None else next_beat
                 wake, self._writing_off = 0.0 if self._writing_off else wake, False
@@ -114,7 +138,11 @@ class Selector:
                 if self._committer.fileno() in readable:
                     self._committer.clear()
                     self._end_commit()
+                if self._steering.reviser.fileno() in readable:
+                    self._steering.reviser.clear()
                 self._hear(self.hub.events())
+                self._steering.step(self.draining)
+                self._follow_epochs()
                 beats = now >= next_beat
                 if beats:
                     next_beat = now + self._beat_s
@@ -128,12 +156,12 @@ class Selector:
 
     def work_left(self, begun: Totals) -> float:
         """What is still to be processed, over what has been since `begun`: the lowest estimate, and 0 with no end."""
-        options, totals, schedule = self._options, self.accounting.durable, self._options.schedule
+        options, totals, schedule = self._options, self.accounting.durable, self._schedule
         estimates = []
         if self._ledger.end is not None:
             done, before = (sum(counted.slices[fate] for fate in FATES) for counted in (totals, begun))
             estimates.append((self._ledger.end - done) / max(done - before, 1))
-        if schedule is not None and (options.drops or options.duration_s):  # Overload then cuts the work, not the pace
+        if schedule is not None and (self._drops or options.duration_s):  # Overload then cuts the work, not the pace
             estimates.append(schedule.left_over_done(self.clock_s))
         elif options.duration_s:
             estimates.append(max(options.duration_s - self._elapsed_s, 0.0) / self.clock_s)
@@ -153,6 +181,7 @@ class Selector:
             for peer, parcel in self.hub.events():
                 if parcel is not None and isinstance(parcel.message, protocol.Beat):
                     self._note(peer.hello.role, parcel.message)
+            self._steering.step(draining=True)
         if self.started:
             self.timeline.add(self._elapsed_s, self.accounting.durable, workers)
 
@@ -171,6 +200,8 @@ class Selector:
                     self._dropped(peer, slices)
                 case protocol.Result() | protocol.Failed() if parcel and peer.hello.role == "work":
                     self._returned(peer, parcel)
+                case protocol.Prepared() as prepared:
+                    self._steering.prepared(peer, prepared)
                 case protocol.Beat() as beat:
                     self._note(peer.hello.role, beat)
                 case protocol.Hello():
@@ -187,9 +218,11 @@ class Selector:
                 self.accounting.totals.slices["redelivered"] += action.again
                 host = None if is_loopback(action.producer.host) else action.producer.host
                 port = action.producer.hello.data_port
-                self.hub.send(
-                    action.worker, protocol.Assign(number=action.number, host=host, port=port, alone=action.alone)
+                assign = protocol.Assign(
+                    number=action.number, epoch=action.epoch, host=host, port=port, alone=action.alone
                 )
+                self._steering.brief(action.worker, action.epoch)
+                self.hub.send(action.worker, assign)
             elif isinstance(action, Acknowledge):
                 acknowledged[action.producer].append(action.number)
         for producer, numbers in acknowledged.items():
@@ -210,7 +243,7 @@ class Selector:
             except wire.BadFrame as error:
                 message = protocol.Failed(number=message.number, reason=str(error))
             else:
-                if self._act(self._ledger.processed(worker, message.number)):
+                if self._act(self._ledger.processed(worker, message.number, message.epoch)):
                     self.accounting.processed(checked)
         if isinstance(message, protocol.Failed):
             log.warning("slice %d failed on %s: %s", message.number, worker, message.reason.strip().rpartition("\n")[2])
@@ -250,6 +283,8 @@ class Selector:
             self._send_lanes()
 
     def _send_lanes(self) -> None:
+        if not self.started:
+            return
         unheld, lanes = self._ledger.unheld, self._lanes.count
         for producer, lane in self._lanes.assigned.items():
             start = protocol.Start(
@@ -261,8 +296,78 @@ class Selector:
                 origin=self._origin,
                 clock_s=self.clock_s,
                 limit=self._limit(producer),
+                load=self.accounting.offering.load,
+                before=self.accounting.offering.before,
+                events=self.accounting.events,
+                paused=self.paused,
             )
             self.hub.send(producer, start)
+
+    def _settled(self, epoch: Epoch | None) -> None:
+        if epoch is not None:
+            self._end_commit()
+            self._steering.settings.add(epoch)
+            self.accounting.add_epoch(epoch.first_slice, *self._steering.settings.layouts)
+        self._follow_epochs()
+        self._follow_pause()
+        if self._options.may_drop and self.accounting.slices.partitions > 1:  # Drops were not heard while it held
+            self._send_lanes()
+
+    def _follow_epochs(self) -> None:
+        """A change that somebody asked for comes into force at once, and a repeated one when its slice is next."""
+        accounting, ledger = self.accounting, self._ledger
+        for epoch in self._steering.settings.epochs[accounting.offering.epoch + 1 :]:
+            if epoch.time is None and ledger.untouched < ledger.firsts[epoch.number]:
+                return
+            accounting.begin_epoch(epoch.number, self._elapsed_s)
+            if any(key.startswith("load.") for key in epoch.changes):
+                self._change_load(epoch.settings["load"])
+
+    def _change_load(self, load: dict[str, Any]) -> None:
+        """The new schedule starts now, from what has been offered. A duration then ends the run with a whole slice."""
+        accounting, options, clock_s = self.accounting, self._options, self.clock_s
+        self._earlier_s += clock_s
+        self._last_beat = self._last_beat[0] - clock_s, self._last_beat[1]
+        self._started_at = time.monotonic() if self.started else None
+        self._paused_s = 0.0 if self.paused else None
+        before = accounting.count_offered() * accounting.slices.partitions
+        accounting.follow(Offering(load, before, accounting.offering.epoch))
+        is_last_far = self._ledger.reached + CUT_SLICES <= (self._ledger.end or math.inf)
+        if accounting.events != options.events and is_last_far:
+            accounting.events, accounting.slices = options.events, options.planner.share(options.events)
+            self._ledger.end = accounting.slices.slices
+            self._plan_load()
+            # They may be about to offer the slices that were the last
+            self._hear([self.hub.ask_to_rejoin(producer) for producer in list(self._lanes.assigned)])
+        else:
+            self._plan_load()
+            self._send_lanes()
+
+    def _plan_load(self) -> None:
+        options, offering, events = self._options, self.accounting.offering, self.accounting.events
+        load, self._origin = LoadSettings(**offering.load), self.accounting.count_offered()
+        self._schedule: Schedule | None = None
+        """None at `max`."""
+        if load.rate_hz is not None:
+            pacing, partitions = (
+                options.planner.pacing(events, load, offering.before),
+                self.accounting.slices.partitions,
+            )
+            left_s = options.duration_s and options.duration_s - self._earlier_s
+            self._schedule = Schedule(pacing, partitions, self._origin, options.planner.collisions(events), left_s)
+
+    def _follow_pause(self) -> None:
+        """A pause stops the clock, the producers, and all slices from its epoch's first. A drain ends it."""
+        epoch = self._steering.settings.epochs[self.accounting.offering.epoch]
+        paused = epoch.paused and not self.draining
+        if not self._steering.is_holding:
+            self._ledger.barrier = self._ledger.firsts[epoch.number] if paused else None
+        if paused != self.paused:
+            if self.started:
+                self._started_at = time.monotonic() - self.clock_s
+            self._paused_s = self.clock_s if paused else None
+            self._send_lanes()
+        self._act(self._ledger.deliver())
 
     def _limit(self, peer: Peer) -> int:
         return self._lanes.limit(peer, self._ledger.end) if self.started else 0
@@ -270,27 +375,29 @@ class Selector:
     def _decide_end(self, stops: StopRequests) -> None:
         options, ending = self._options, self._ledger.end == self._ledger.reached
         # A beam does not wait. Any other source makes up for the time in which a role was away
-        streamed_s = self._elapsed_s - (0.0 if options.drops else self._outage_s)
+        streamed_s = self._elapsed_s - (0.0 if self._drops else self._outage_s)
+        is_flowing = self.started and self._ledger.barrier is None
         if stops.count and not self.draining:
             clock_s = self.clock_s
-            while options.drops and self.started and not self._producers_heard() and self._write_off(clock_s):
+            while self._drops and self.started and not self._producers_heard() and self._write_off(clock_s):
                 pass
             self.draining, self.accounting.interrupted, self._stalled_s = True, not ending, 0.0
-        elif ending or not self.started or streamed_s < (options.duration_s or math.inf) or self._may_catch_up():
+            self._follow_pause()
+        elif ending or not is_flowing or streamed_s < (options.duration_s or math.inf) or self._may_catch_up():
             return
         self._ledger.stop()
         self._pulse()
 
     def _may_catch_up(self) -> bool:
         """When the duration is over: whether the stream goes on to the schedule's end. If not, the rest is counted."""
-        schedule, ledger, clock_s = self._options.schedule, self._ledger, self.clock_s
+        schedule, ledger, clock_s = self._schedule, self._ledger, self.clock_s
         if schedule is None:
             return False
         offered, made_ahead = self.accounting.count_offered(), 2 * self._lanes.count
         in_hand = made_ahead * self.accounting.slices.collisions(ledger.reached)
         if ledger.reached + made_ahead >= (ledger.end or math.inf) or schedule.is_in_reach(offered, clock_s, in_hand):
             return schedule.events is not None
-        if self._options.drops:
+        if self._drops:
             self._writing_off = self._write_off(clock_s)
             return self._writing_off or schedule.events is not None
         self.accounting.hold_back(schedule.backlog(offered, clock_s))
@@ -298,8 +405,8 @@ class Selector:
 
     def _write_off(self, clock_s: float) -> bool:
         """Drops a stretch of what is due by then and held by no producer. Whether there was any."""
-        assert self._options.schedule is not None
-        if not self.accounting.write_off(self._options.schedule.due(clock_s)):
+        assert self._schedule is not None
+        if not self.accounting.write_off(self._schedule.due(clock_s)):
             return False
         self.accounting.totals.note_peak("elapsed_s", min(self._elapsed_s, self._options.duration_s or math.inf))
         self._lanes.skip_to(self._ledger.reached)
@@ -323,7 +430,7 @@ class Selector:
         self._no_producer_s = self._no_producer_s + self._beat_s if self.started and not self._lanes.count else 0.0
         if self._no_producer_s < options.delivery.silence * (1 if self.draining else SUCCESSOR_SILENCES):
             return
-        if options.drops:
+        if self._drops:
             self._write_off(self.clock_s)
         elif options.duration_s is not None and self._elapsed_s >= options.duration_s and not options.supervised:
             self.abandoned = True

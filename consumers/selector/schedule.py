@@ -6,9 +6,11 @@ for, so the others take over from one that is gone.
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
+from flesim.consumers.selector.accounting import Slices
 from flesim.stream.delivery.hub import Peer
-from flesim.stream.delivery.pacing import Pacing
+from flesim.stream.delivery.pacing import LoadSettings, Pacing
 
 LEAD = 256
 """Slices by which a lane may run ahead of the slowest. A run can end only where all lanes have caught up."""
@@ -56,13 +58,23 @@ class ProducerLanes:
         return min(min(others, default=NO_LIMIT) + LEAD * self.count, NO_LIMIT if end is None else end)
 
 
+class Planner(Protocol):
+    """The stream for any end and load. `events` is as the setting has it."""
+
+    def collisions(self, events: int | None) -> int | None: ...
+
+    def share(self, events: int | None) -> Slices: ...
+
+    def pacing(self, events: int | None, load: LoadSettings, before: int) -> Pacing: ...
+
+
 CATCH_UP_S = 1.0
 """When the duration is over, producers may still offer what they need about this long for."""
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """In the collisions of one partition, and the seconds since this selector started the stream."""
+    """In the collisions of one partition, and the seconds since this selector started the stream or its load."""
 
     pacing: Pacing
     partitions: int

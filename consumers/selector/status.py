@@ -5,7 +5,7 @@ A supervisor on every node imports this, so it imports nothing slow. Keys that 0
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict, final
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, final
 
 if TYPE_CHECKING:
     from flesim.consumers.store.reading import Contents
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 STATUS = "status.json"
 LAG_WORTH_TELLING_S = 1.0
 
-State = Literal["starting", "running", "draining", "finished", "silent", "damaged"]
-"""The selector writes the first four. A reader may find the last two."""
+State = Literal["starting", "running", "paused", "draining", "finished", "silent", "damaged"]
+"""The selector writes the first five. A reader may find the last two."""
 Ending = Literal["damaged", "failed", "interrupted", "complete"]
 """The worst first."""
 
@@ -31,6 +31,28 @@ class Period(TypedDict):
     elapsed_s: float
     rate_hz: Rates
     processed: NotRequired[int]
+
+
+class EpochFlow(TypedDict):
+    """An epoch as it is recorded, and what was counted in it. A summary also has the experiment's own keys here."""
+
+    number: int
+    first_slice: int
+    changes: dict[str, Any]
+    paused: bool
+    settings: dict[str, Any]
+    files: dict[str, str]
+    time: float | None
+    begun_s: float | None
+    """On the stream's clock. None if the run ended before it."""
+    elapsed_s: float
+    collisions: dict[str, int]
+    slices: dict[str, int]
+    events: dict[str, int]
+    bytes: dict[str, int]
+    rate_hz: Rates
+    digest: int
+    headlines: dict[str, str]
 
 
 class Flow(TypedDict):
@@ -83,6 +105,8 @@ class Status(Flow):
     """The selector first."""
     end: End
     first_unresolved: int
+    epoch: NotRequired[EpochFlow]
+    """The one in force."""
     recent: list[dict[str, float]]
     """The timeline's last rows."""
     error: NotRequired[str | None]
@@ -96,6 +120,9 @@ class Summary(Flow):
     error: str | None
     checksums: NotRequired[dict[str, str]]
     partitions: NotRequired[int]
+    epochs: NotRequired[list[EpochFlow]]
+    planned_events: NotRequired[int | None]
+    """The length of the stream of which the run took all or the start. None for no end, or for the default one."""
 
 
 @final

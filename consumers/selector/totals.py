@@ -15,7 +15,7 @@ from prometheus_client.core import Metric
 from flesim.stream.data.outcome import Counts, Tally, TallyLayout, TallyVector
 from flesim.stream.delivery.ledger import FATES
 from flesim.stream.delivery.metrics import Metrics, family
-from flesim.stream.delivery.protocol import Beat
+from flesim.stream.delivery.protocol import Beat, Result
 
 Sums = defaultdict[Any, Any]
 
@@ -50,7 +50,7 @@ def latency_quantile(bins: Mapping[int, int], share: float) -> float | None:
 
 
 class RatePeriod(NamedTuple):
-    """A stretch of a run at one rate. A run has several if it was resumed at another."""
+    """A stretch of a run at one rate. A run has several if its rate was changed."""
 
     requested_hz: float | None
     elapsed_s: float = 0.0
@@ -89,6 +89,18 @@ class Totals:
 
     def note_peak(self, name: str, value: float) -> None:
         self.peaks[name] = max(self.peaks[name], value)
+
+    def add_result(self, result: Result, counts: TallyVector, stored_bytes: int, is_copy: bool) -> None:
+        self.tallies += counts
+        self.digest = (self.digest + result.digest) % 2**64
+        add_to(self.events, {"built": result.events_built, "kept": result.events_kept})
+        add_to(self.bytes, {"offered": result.bytes_offered, "kept": result.bytes_kept, "wire": result.bytes_wire})
+        self.bytes["stored"] += stored_bytes
+        add_to(self.stage_s, result.stage_s)
+        if not is_copy:
+            self.collisions["distinct"] += result.collisions
+            if self.distinct is not None:
+                self.distinct += counts
 
     def note_beat(self, role: str, beat: Beat) -> None:
         self.cpu_s[role] += beat.cpu_s
@@ -162,11 +174,31 @@ def unpack(packed: bytes) -> Totals:
 BYTE_KINDS = ("offered", "kept", "wire", "stored")
 
 
-def export_totals(metrics: Metrics, layout: TallyLayout, read: Callable[[], Totals]) -> None:
-    metrics.collector(lambda: _families(read().copy(), layout))
+@dataclass(frozen=True)
+class Durable:
+    """The counts of the last commit, as one value for other threads to read."""
+
+    totals: Totals
+    layout: TallyLayout
+    by_epoch: Sequence[Totals] = ()
+    """Empty until the first change."""
+
+    @property
+    def epochs(self) -> Sequence[Totals]:
+        return self.by_epoch or [self.totals]
 
 
-def _families(totals: Totals, layout: TallyLayout) -> Iterator[Metric]:
+def export_totals(metrics: Metrics, read: Callable[[], Durable]) -> None:
+    metrics.collector(lambda: _families(read()))
+
+
+def _families(durable: Durable) -> Iterator[Metric]:
+    totals, layout = durable.totals.copy(), durable.layout
+    epochs = {str(number): own for number, own in enumerate(durable.epochs)}
+    fates = (((epoch, fate), own.collisions.get(fate, 0)) for epoch, own in epochs.items() for fate in FATES)
+    yield family("epoch_collisions", "Collisions, by their slice's epoch and outcome.", ["epoch", "outcome"], fates)
+    kept = (((epoch,), own.events.get("kept", 0)) for epoch, own in epochs.items())
+    yield family("epoch_events_kept", "Events that a line kept, by epoch.", ["epoch"], kept)
     for name, help, value in (
         ("collisions_offered", "Collisions in all slices offered.", totals.collisions["offered"]),
         ("collisions_distinct", "Collisions processed, a replayed one counted once.", totals.collisions["distinct"]),

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 from flesim.consumers.store import checkpoint, index, layout
 from flesim.consumers.store.checkpoint import START, Position
 from flesim.consumers.store.index import Deleted, Files, KeptFile, Rows
+from flesim.consumers.store.joining import RunLines, joined
 from flesim.consumers.store.layout import Checksums, Content, Damaged
 from flesim.stream.delivery.wire import BadFrame, read_batch
 
@@ -43,6 +44,7 @@ class Partition:
         self.has_begun = bool(self.summary or self._logs or self._parquet)
         self.position = self._committed(read_ledger)
         self.deleted = self._read_deleted()
+        self._lines = RunLines(folder)
 
     def segments(self, table: str | None = None, checksums: bool = True) -> Iterator[Segment]:
         """Oldest first. With a table, it reads and checks that. With none, it checks all: by size, or by checksum too.
@@ -115,9 +117,8 @@ class Partition:
         path, is_open = layout.log_path(self.folder, number), number == self.position.segment
         content = layout.read_file(path, self.position.length if is_open else None)
         tables = decode_log(path, self._verified_log(path, content, is_open))
-        return Segment(
-            number, {name: len(each) for name, each in tables.items()}, len(content), tables.get(table or "")
-        )
+        found = self._lines.applied_to(tables[table]) if table in tables else None
+        return Segment(number, {name: len(each) for name, each in tables.items()}, len(content), found)
 
     def _from_parquet(self, number: int, files: Files, table: str | None, checksums: bool) -> Segment:
         found = None
@@ -132,7 +133,7 @@ class Partition:
                     content = layout.read_file(path)
                     self._verify_parquet(path, content, file)
                     if table or file.checksum is None:
-                        found = _decode_parquet(path, content)
+                        found = self._lines.applied_to(_decode_parquet(path, content))
         return Segment(number, index.rows_of(files), index.size_of(files), found if table else None)
 
     def _read_summary(self) -> Any:
@@ -179,8 +180,8 @@ def decode_log(path: Path, content: Content) -> dict[str, pa.Table]:
     try:
         while source.tell() < len(content):
             name, batch = read_batch(source)
-            batches[name].append(batch)
-        return {name: pa.Table.from_batches(parts) for name, parts in batches.items()}
+            batches[name].append(pa.Table.from_batches([batch]))
+        return {name: joined(parts) for name, parts in batches.items()}
     except (BadFrame, pa.ArrowInvalid) as error:
         raise Damaged(f"{path} is damaged near byte {source.tell()}: {error}") from None
 

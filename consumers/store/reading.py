@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from flesim.consumers.store import layout
 from flesim.consumers.store.index import summed
+from flesim.consumers.store.joining import joined
 from flesim.consumers.store.layout import Checksums, Damaged
 from flesim.consumers.store.partition import Partition, Segment
 from flesim.consumers.store.version_1 import PartitionV1
@@ -71,7 +72,7 @@ def require_stored(run_dir: str | Path, table: str, stored: Collection[str]) -> 
 
 def _by_event(parts: list[pa.Table]) -> pa.Table:
     """Empties the list, so that each column's memory is free once it has been put in order."""
-    table = pa.concat_tables(parts)
+    table = joined(parts)
     parts.clear()
     if "event" not in table.column_names or not len(table):
         return table

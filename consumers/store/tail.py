@@ -59,6 +59,7 @@ class Tail(Partition):
             marked, self._moved_at = self._committed(read_ledger=True), time.monotonic()
         if marked > self.position:
             self.position, self._moved_at = marked, time.monotonic()
+            self._lines.refresh()
 
     def next_rows(self) -> NewRows | None:
         """At most a segment. None once all has been given that was committed at the last `refresh`."""
@@ -111,7 +112,7 @@ class Tail(Partition):
         first, passed = self.cursor.earlier + self._rows_read, self.cursor.passed
         self._rows_read += len(rows)
         self.cursor = self.cursor._replace(passed=max(passed, first + len(rows)))
-        return NewRows(rows.slice(min(passed - first, len(rows))))
+        return NewRows(self._lines.applied_to(rows.slice(min(passed - first, len(rows)))))
 
     def _closed(self, number: int) -> Segment | None:
         return self._segment(number, self._table, checksums=True)

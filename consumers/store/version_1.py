@@ -30,7 +30,7 @@ ZEROED_BLOCK = bytes(4096)
 
 class PartitionV1(Partition):
     def __init__(self, folder: Path, read_ledger: bool = True) -> None:
-        path = folder / "settings.toml"
+        path = folder / layout.SETTINGS
         try:
             settings = tomllib.loads(layout.read_file(path).decode())
             self._store, self._experiment = settings["store"], settings["experiment"]

@@ -31,6 +31,7 @@ pragma synchronous = full;
 begin exclusive;
 create table if not exists checkpoint (id integer primary key, record blob);
 create table if not exists losses (slice integer, fate text);
+create table if not exists epoch_totals (epoch integer primary key, record blob);
 commit;
 """
 MOST_LOSSES = 1_000_000
@@ -43,6 +44,8 @@ class Commit:
     losses: list[tuple[int, str]] = field(default_factory=list)
     quarantine: dict[int, tuple[str, list[Frame]]] = field(default_factory=dict)
     """The reason and the slice's frames, by its number."""
+    epoch_states: dict[int, bytes] = field(default_factory=dict)
+    """Of the epochs whose counts have changed."""
 
     @property
     def size(self) -> int:
@@ -59,6 +62,11 @@ class Store:
             self._position, state = (START, None) if row is None else checkpoint.unpack_checkpoint(self._checksums, row)
             self.state: bytes | None = state
             """What the last commit was given."""
+            self.epoch_states = [
+                bytes(self._checksums.without_trailer(folder / layout.DATABASE, record))
+                for (record,) in self._database.execute("select record from epoch_totals order by epoch")
+            ]
+            """As they were when the store was opened."""
             self._refuse_older_ledger(is_empty=row is None)
             (folder / layout.LOG).mkdir(exist_ok=True)
             (folder / layout.COMMITTED).touch()
@@ -76,13 +84,13 @@ class Store:
                 self._quarantine(number, reason, frames)
             size = sum(map(len, commit.records))
             close = size > 0 and self._position.length + size >= self._settings.segment
-            self._advance(self._append(commit.records, close) if size else self._position, state, commit.losses)
+            self._advance(self._append(commit.records, close) if size else self._position, state, commit)
 
     def finish(self) -> None:
         """Leaves everything in Parquet."""
         with self._reporting(), self._stopping_archive_on_failure():
             if self._position.length:
-                self._advance(self._append([], close=True), self.state, [])
+                self._advance(self._append([], close=True), self.state, Commit())
             self._archive.check(most_waiting=0)
 
     def close(self) -> None:
@@ -100,7 +108,7 @@ class Store:
 
     def _recover(self) -> None:
         segment, length, _ = self._position
-        self._advance(self._position, self.state, [])
+        self._advance(self._position, self.state, Commit())
         self._marker.truncate(len(checkpoint.pack_marker(self._checksums, self._position)))
         os.fsync(self._marker.fileno())
         for folder in (self._folder / layout.LOG, self._folder):
@@ -133,12 +141,15 @@ class Store:
             layout.sync_folder(path.parent)
         return Position(segment + 1, 0) if close else Position(segment, length, self._checksum.intdigest())
 
-    def _advance(self, position: Position, state: bytes | None, losses: list[tuple[int, str]]) -> None:
+    def _advance(self, position: Position, state: bytes | None, commit: Commit) -> None:
         with self._database as transaction:
             record = checkpoint.pack_checkpoint(self._checksums, position, state)
             transaction.execute("replace into checkpoint values (0, ?)", (record,))
-            if losses:
-                transaction.executemany("insert into losses values (?, ?)", losses)
+            for epoch, counts in commit.epoch_states.items():
+                record = self._checksums.with_trailer(self._folder / layout.DATABASE, counts)
+                transaction.execute("replace into epoch_totals values (?, ?)", (epoch, record))
+            if commit.losses:
+                transaction.executemany("insert into losses values (?, ?)", commit.losses)
                 transaction.execute("delete from losses where rowid <= last_insert_rowid() - ?", (MOST_LOSSES,))
         before, self._position, self.state = self._position, position, state
         os.pwrite(self._marker.fileno(), checkpoint.pack_marker(self._checksums, position), 0)

@@ -7,14 +7,16 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from multiprocessing.connection import Connection
 
 import pyarrow as pa
 
+from flesim.consumers.store.joining import with_epoch
 from flesim.stream.data.outcome import Outcome, Processor, Tally, TallyLayout
 from flesim.stream.data.timeslice import TimeSlice
 from flesim.stream.delivery import protocol, wire
-from flesim.stream.delivery.process import STOP_SIGNALS
+from flesim.stream.delivery.process import STOP_SIGNALS, Background
 from flesim.stream.delivery.wire import Parcel, header_of
 from flesim.stream.errors import FlesimError
 
@@ -35,16 +37,20 @@ class SliceExecutor:
         self._many = getattr(processor, "process_many", None)
         self._accounted_s: float | None = None
 
-    def replies(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+    def replies(self, parcels: Sequence[Parcel], epoch: int = 0) -> list[Parcel]:
         try:
-            return self._process(parcels)
+            return self._process(parcels, epoch)
         except Exception as error:
             self._accounted_s = None
             if len(parcels) > 1:
-                return [reply for parcel in parcels for reply in self.replies([parcel])]
+                return [reply for parcel in parcels for reply in self.replies([parcel], epoch)]
             return [failure(parcels[0], str(error) if isinstance(error, FlesimError) else traceback.format_exc())]
 
-    def _process(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+    def restart_clock(self) -> None:
+        """The CPU time since its last slice was spent on something else than transport."""
+        self._accounted_s = None
+
+    def _process(self, parcels: Sequence[Parcel], epoch: int) -> list[Parcel]:
         slices = [wire.decode_slice(header_of(parcel), parcel.frames) for parcel in parcels]
         # By this thread's clock: ZeroMQ's is receiving the next slices meanwhile, and that is transport
         began_s = time.thread_time()
@@ -56,7 +62,7 @@ class SliceExecutor:
         unnamed_s = working_s - sum(tracking_s) - sum(sum(outcome.stage_s.values()) for outcome in outcomes)
         shared = {OTHER: unnamed_s / len(slices), TRANSPORT: transport_s / len(slices)}
         return [
-            self._result(parcel, outcome, {TRACKING: seconds, **shared})
+            self._result(parcel, epoch, outcome, {TRACKING: seconds, **shared})
             for parcel, outcome, seconds in zip(parcels, outcomes, tracking_s, strict=True)
         ]
 
@@ -67,13 +73,14 @@ class SliceExecutor:
             pass
         return seconds
 
-    def _result(self, parcel: Parcel, outcome: Outcome, stage_s: dict[str, float]) -> Parcel:
+    def _result(self, parcel: Parcel, epoch: int, outcome: Outcome, stage_s: dict[str, float]) -> Parcel:
         header = header_of(parcel)
-        tables = [wire.encode_batch(batch, name) for name, batch in outcome.tables.items()]
+        tables = [wire.encode_batch(with_epoch(batch, epoch), name) for name, batch in outcome.tables.items()]
         if any(table.size > self._max_frame for table in tables):
             raise FlesimError("a table to store is larger than delivery.max_frame")
         result = protocol.Result(
             number=header.number,
+            epoch=epoch,
             collisions=header.collisions,
             events_built=int(outcome.events_built),
             events_kept=int(outcome.events_kept),
@@ -85,6 +92,28 @@ class SliceExecutor:
             tables=list(outcome.tables),
         )
         return Parcel(result, [self._layout.pack(outcome.counts).astype("<i8", copy=False).tobytes(), *tables])
+
+
+MOST_KEPT = 4
+"""Executors. Slices of two or three epochs are about at once, and a change that is undone finds its executor there."""
+
+
+class Executors:
+    """One for each revision of the settings. A thread builds them, so that slices flow meanwhile."""
+
+    def __init__(self, make: Callable[[str], SliceExecutor]) -> None:
+        self.builder, self._make = Background("builder"), make
+        self._built: dict[str, Future[SliceExecutor]] = {"": Future()}
+        self._built[""].set_result(make(""))
+
+    def of(self, revision: str) -> Future[SliceExecutor]:
+        known = self._built.pop(revision, None)
+        if known is None or (known.done() and known.exception()):
+            known = self.builder.submit(lambda: self._make(revision))
+        self._built[revision] = known
+        if len(self._built) > MOST_KEPT:
+            del self._built[next(iter(self._built))]
+        return known
 
 
 def _own_tracks(time_slice: TimeSlice) -> int:
@@ -104,11 +133,11 @@ def failure(parcel: Parcel, reason: str) -> Parcel:
 WAITS = 100
 
 
-def reply_alone(make_executor: Callable[[], SliceExecutor], parcel: Parcel, timeout_s: float) -> Parcel:
+def reply_alone(make_executor: Callable[[], SliceExecutor], parcel: Parcel, epoch: int, timeout_s: float) -> Parcel:
     """Runs a suspect slice in a process of its own. The worker lives on, so it can tell a crash from a kill."""
     context = multiprocessing.get_context("spawn")  # Never fork: thread pools hang after it
     ours, theirs = context.Pipe()
-    child = context.Process(target=_attempt, args=(make_executor, theirs), daemon=True)
+    child = context.Process(target=_attempt, args=(make_executor, epoch, theirs), daemon=True)
     child.start()
     theirs.close()
     try:
@@ -131,13 +160,13 @@ def reply_alone(make_executor: Callable[[], SliceExecutor], parcel: Parcel, time
         child.join()
 
 
-def _attempt(make_executor: Callable[[], SliceExecutor], connection: Connection) -> None:
+def _attempt(make_executor: Callable[[], SliceExecutor], epoch: int, connection: Connection) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     executor = make_executor()
     connection.send("warm")
-    connection.send(_detached(executor.replies([connection.recv()])[0]))
+    connection.send(_detached(executor.replies([connection.recv()], epoch)[0]))
 
 
 def _end_with_parent() -> None:

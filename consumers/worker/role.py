@@ -5,16 +5,19 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Container, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import zmq
 
-from flesim.consumers.worker.executor import SliceExecutor, reply_alone
+from flesim.consumers.worker.executor import Executors, SliceExecutor, reply_alone
 from flesim.stream.delivery import inbox, protocol, wire
 from flesim.stream.delivery.link import Link
 from flesim.stream.delivery.sockets import Socket, received, send
 from flesim.stream.delivery.wire import Parcel
+from flesim.stream.errors import FlesimError
 
 IDLE_S = 60.0
 """A connection that is unused for so long is closed: its producer may be gone for good."""
@@ -83,14 +86,19 @@ BATCHES_AT_ONCE = 3
 
 
 class Worker:
-    def __init__(self, link: Link, hello: protocol.Hello, make_executor: Callable[[], SliceExecutor]) -> None:
-        """`make_executor` must be one that pickle can hand to a child process."""
+    def __init__(self, link: Link, hello: protocol.Hello, make_executor: Callable[[str], SliceExecutor]) -> None:
+        """`make_executor` takes a revision, and must be one that pickle can hand to a child process."""
         self._link, self._hello, self._make_executor = link, hello, make_executor
-        self._executor = make_executor()
+        self._executors = Executors(make_executor)
+        self._executor = self._executors.of("").result()
+        self._revisions = {0: ""}
+        """By epoch."""
+        self._proposed: tuple[str, Future[SliceExecutor]] | None = None
         self._batch = max(1, hello.credits // BATCHES_AT_ONCE)
         self._fetcher = Fetcher(link)
-        self._waiting: deque[Parcel] = deque()
-        self._suspects: deque[Parcel] = deque()
+        self._waiting: deque[tuple[int, Parcel]] = deque()
+        self._suspects: deque[tuple[int, Parcel]] = deque()
+        """Each with its epoch."""
         self._collisions = 0
         self._unobserved: deque[dict[str, float]] = deque()
         link.metrics.counter(
@@ -102,6 +110,7 @@ class Worker:
     def run(self) -> None:
         link = self._link
         link.on_beat = self._observe
+        link.poller.register(self._executors.builder.fileno(), zmq.POLLIN)
         link.join(self._hello)
         link.start_heart()
         while not link.over(idle=True):
@@ -109,10 +118,15 @@ class Worker:
             for message in messages:
                 if isinstance(message, protocol.Assign):
                     self._fetcher.fetch(message)
+                elif isinstance(message, protocol.Prepare):
+                    self._prepare(message)
                 elif isinstance(message, protocol.Welcome):
                     self._forget()
+            if self._executors.builder.fileno() in readable:
+                self._executors.builder.clear()
+            self._answer_proposal()
             for assign, parcel in self._fetcher.arrivals(readable):
-                (self._suspects if assign.alone else self._waiting).append(parcel)
+                (self._suspects if assign.alone else self._waiting).append((assign.epoch, parcel))
             if link.run is None:
                 self._forget()
             elif self._fetcher.overdue():
@@ -121,6 +135,29 @@ class Worker:
             elif self._waiting or self._suspects:
                 self._work()
 
+    def _prepare(self, prepare: protocol.Prepare) -> None:
+        self._revisions[prepare.epoch] = prepare.revision
+        built = self._executors.of(prepare.revision)
+        if prepare.change is not None:
+            self._proposed = prepare.change, built
+
+    def _answer_proposal(self) -> None:
+        if self._proposed is not None and self._proposed[1].done():
+            (change, built), self._proposed = self._proposed, None
+            error = built.exception()
+            refusal = None if error is None else str(error) if isinstance(error, FlesimError) else repr(error)
+            self._link.send(protocol.Prepared(change=change, refusal=refusal))
+
+    def _take_up(self, epoch: int) -> None:
+        """It waits only if the epoch was made while this worker was away. If it cannot be built, the worker ends."""
+        built = self._executors.of(self._revisions[epoch])
+        if not built.done():
+            with self._link.busy(math.inf):
+                built.result()
+        if built.result() is not self._executor:
+            self._executor = built.result()
+            self._executor.restart_clock()
+
     def _forget(self) -> None:
         """The selector has given the slices of an ended session to others."""
         self._fetcher.forget()
@@ -128,15 +165,18 @@ class Worker:
         self._suspects.clear()
 
     def _work(self) -> None:
-        link, before = self._link, time.monotonic()
-        timeout_s = link.settings.slice_timeout
-        if self._waiting:
-            parcels = [self._waiting.popleft() for _ in range(min(self._batch, len(self._waiting)))]
-            with link.busy(timeout_s * len(parcels)):
-                replies = self._executor.replies(parcels)
-        else:
+        link, timeout_s, is_suspect = self._link, self._link.settings.slice_timeout, not self._waiting
+        epoch, parcel = (self._waiting or self._suspects).popleft()
+        self._take_up(epoch)
+        before, parcels = time.monotonic(), [parcel]
+        if is_suspect:
             with link.busy(math.inf):
-                replies = [reply_alone(self._make_executor, self._suspects.popleft(), timeout_s)]
+                replies = [reply_alone(partial(self._make_executor, self._revisions[epoch]), parcel, epoch, timeout_s)]
+        else:
+            while self._waiting and len(parcels) < self._batch and self._waiting[0][0] == epoch:
+                parcels.append(self._waiting.popleft()[1])
+            with link.busy(timeout_s * len(parcels)):
+                replies = self._executor.replies(parcels, epoch)
         for message, frames in replies:
             link.send(message, *frames)
             if isinstance(message, protocol.Result):

@@ -1,4 +1,4 @@
-"""The commands of a stream: run, its three roles, submit, status and report."""
+"""The commands of a stream: run, its three roles, submit, control, status and report."""
 
 import json
 import shlex
@@ -24,6 +24,12 @@ def run(
     out: options.OutDir = None,
     resume: Resume = False,
     chaos: Annotated[bool, typer.Option("--chaos", help="Kill and pause the roles at random, by the seed.")] = False,
+    like: Annotated[
+        Path | None,
+        typer.Option(
+            "--like", metavar="DIR", help="Repeat that run: its settings, and its changes at the same slices."
+        ),
+    ] = None,
 ) -> None:
     """Run the whole stream on this machine: producers, workers and a selector.
 
@@ -31,10 +37,14 @@ def run(
     summary.json and report.html go into the run's folder.
     """
     from flesim.launch.launcher import POLL_S, Chaos, Launch
+    from flesim.launch.like import repetition
     from flesim.stream.delivery.process import STOP_SIGNALS
     from flesim.views.terminal import display, summary_text
 
-    launch = Launch(given().settings(resume, out), out, resume)
+    if like is not None and resume:
+        raise BadInput("a run that repeats another resumes by itself: give --resume without --like")
+    settings, epochs = (given().settings(resume, out), []) if like is None else repetition(like, given())
+    launch = Launch(settings, out, resume, epochs)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: launch.stop())
     faults = Chaos(launch) if chaos else None
@@ -130,6 +140,49 @@ def submit(
     print(f"Follow:   flesim status {folder}")
     print(f"Metrics:  prometheus --config.file={folder}/prometheus.yml --web.listen-address=127.0.0.1:9090")
     print(f"Drain:    scancel {number}")
+
+
+@app.command()
+def control(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="A run's folder, or a farm's. Without one, the run at --selector."),
+    ] = None,
+    rate: Annotated[str | None, typer.Option("--rate", metavar="R|max", help="Collisions offered per second.")] = None,
+    model: options.Model = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Such as lines.lambda.prescale=10. May be repeated."),
+    ] = None,
+    paused: Annotated[bool | None, typer.Option("--pause/--continue", help="Stop the stream, or go on.")] = None,
+    selector: Annotated[
+        str | None, typer.Option("--selector", metavar="HOST:PORT", envvar="FLESIM_SELECTOR", help="In place of DIR.")
+    ] = None,
+    secret_file: Annotated[
+        Path | None,
+        typer.Option("--secret-file", metavar="FILE", envvar="FLESIM_SECRET_FILE", help="Holds the run's secret."),
+    ] = None,
+    encrypt: Annotated[bool, typer.Option("--encrypt", help="Without DIR: the run has network.encrypt.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the epoch as one line of JSON.")] = False,
+) -> None:
+    """Change a live run's load, thresholds, prescales, lines or models, or pause it.
+
+    The change is checked first, applies from one slice on in all partitions, and is recorded as a new epoch. A bad one
+    is refused, and the run goes on. With no change, it shows the present epoch.
+    """
+    from flesim.config import validated
+    from flesim.launch.control import ChangeRefused, change_run
+    from flesim.stream.delivery.settings import NetworkSettings
+    from flesim.views.changes import describe_change
+
+    network = {"selector": selector, "secret_file": secret_file, "encrypt": encrypt}
+    run = folder or validated(NetworkSettings, network)
+    try:
+        epoch = change_run(run, {"load.rate": rate, "model": model}, overrides or [], paused, secret_file)
+    except ChangeRefused as refusal:
+        raise BadInput(f"nothing was changed: {refusal}") from None
+    text = f"Epoch {epoch.number}, from slice {epoch.first_slice:,}: {describe_change(epoch.model_dump())}"
+    print(epoch.model_dump_json() if as_json else text)
 
 
 @app.command()

@@ -14,7 +14,8 @@ from flesim.consumers.worker.executor import SliceExecutor
 from flesim.consumers.worker.role import BATCHES_AT_ONCE, Worker
 from flesim.experiment import Experiment
 from flesim.experiments import BUILT_IN, experiment_for
-from flesim.launch.compatibility import terms_of
+from flesim.launch.compatibility import of_sessions, terms_of
+from flesim.launch.epochs import revised_experiment
 from flesim.launch.folder import locate, reachable, secret_path
 from flesim.launch.request import RunRequest
 from flesim.launch.startup import load_arrow_without_pandas, load_numba_alone, settle
@@ -26,7 +27,7 @@ from flesim.settings import RunSettings
 from flesim.stream.delivery import protocol
 from flesim.stream.delivery.link import Link, Locate
 from flesim.stream.delivery.metrics import Metrics
-from flesim.stream.delivery.pacing import Pacing, collisions_in
+from flesim.stream.delivery.pacing import LoadSettings, Pacing, collisions_in
 from flesim.stream.delivery.settings import LOOPBACK
 
 MOST_PLANNED = 10**9
@@ -44,17 +45,32 @@ def collisions_asked(settings: RunSettings, experiment: Experiment) -> int | Non
 def share_of(settings: RunSettings, experiment: Experiment) -> Share:
     collisions = collisions_asked(settings, experiment)
     if not settings.replay.enabled:
-        return Share(experiment.plan(collisions), settings.partition)
+        return Share(experiment.plan(collisions), settings.partition, settings.end_slice)
     # What a duration holds changes with the rate, and a resumed run must still have its pool
     most = None if settings.duration else collisions
     pool = settings.replay.pool if most is None else min(settings.replay.pool, most)
-    return Share(ReplayPlan(experiment.plan, pool, collisions), settings.partition)
+    return Share(ReplayPlan(experiment.plan, pool, collisions), settings.partition, settings.end_slice)
 
 
-def pacing_of(settings: RunSettings, experiment: Experiment, share: Share) -> Pacing:
-    slice_collisions = share.collisions(0) * share.partitions if share.slices != 0 else 1
-    collisions = collisions_asked(settings, experiment)
-    return Pacing(settings.load, settings.seed, slice_collisions, collisions, settings.duration)
+class StreamPlanner:
+    """A run's stream for any end and load, since both may change while it goes on."""
+
+    def __init__(self, settings: RunSettings, experiment: Experiment) -> None:
+        self._settings, self._experiment = settings, experiment
+        self._shares: dict[int | None, Share] = {}
+
+    def collisions(self, events: int | None) -> int | None:
+        return collisions_asked(self._settings.model_copy(update={"events": events}), self._experiment)
+
+    def share(self, events: int | None) -> Share:
+        if events not in self._shares:
+            self._shares[events] = share_of(self._settings.model_copy(update={"events": events}), self._experiment)
+        return self._shares[events]
+
+    def pacing(self, events: int | None, load: LoadSettings, before: int) -> Pacing:
+        share, settings = self.share(events), self._settings
+        slice_collisions = share.collisions(0) * share.partitions if share.slices != 0 else 1
+        return Pacing(load, settings.seed, slice_collisions, self.collisions(events), settings.duration, before)
 
 
 def scheduled(settings: RunSettings, experiment: Experiment, begun: Checkpoint | None) -> RunSettings:
@@ -64,7 +80,7 @@ def scheduled(settings: RunSettings, experiment: Experiment, begun: Checkpoint |
     """
     if settings.duration is None:
         return settings
-    if begun is None or not begun.reached:
+    if begun is None or (not begun.reached and begun.load != settings.load.model_dump()):
         return _ending_at(settings, collisions_in(settings.load, settings.duration))
     before = _ending_at(settings, begun.events)
     if begun.load == settings.load.model_dump() or begun.reached == begun.end:
@@ -96,18 +112,26 @@ log = logging.getLogger(__name__)
 
 def produce(request: RunRequest, join: Path | None) -> None:
     with _joining("produce", request, join) as (settings, experiment, link, hello):
-        share = share_of(settings, experiment)
+        planner = StreamPlanner(settings, experiment)
+        share, collisions = planner.share(settings.events), planner.collisions(settings.events)
         padding, max_frame = settings.extra.bytes_per_collision, settings.delivery.max_frame
-        supply = SliceEncoder(share, experiment.source, collisions_asked(settings, experiment), padding, max_frame)
-        pacing = pacing_of(settings, experiment, share)
+        supply = SliceEncoder(share, experiment.source, collisions, padding, max_frame)
+
+        def follow(start: protocol.Start) -> Pacing:
+            if planner.share(start.events) is not supply.share:
+                supply.end_at(planner.share(start.events), planner.collisions(start.events))
+            return planner.pacing(start.events, LoadSettings(**start.load), start.before)
+
         settle()
-        Producer(link, hello, supply, pacing, settings.overload).run()
+        Producer(link, hello, supply, follow, settings.overload).run()
 
 
 def work(request: RunRequest, join: Path | None) -> None:
     with _joining("work", request, join) as (settings, _, link, hello):
         credits = settings.delivery.credits or BATCHES_AT_ONCE * _batch(settings)
-        Worker(link, hello.model_copy(update={"credits": credits}), partial(make_executor, settings)).run()
+        worker = Worker(link, hello.model_copy(update={"credits": credits}), partial(make_executor, settings))
+        settle()
+        worker.run()
 
 
 def _batch(settings: RunSettings) -> int:
@@ -117,13 +141,11 @@ def _batch(settings: RunSettings) -> int:
     return 16 if settings.device == "cuda" else 2
 
 
-def make_executor(settings: RunSettings) -> SliceExecutor:
+def make_executor(settings: RunSettings, revision: str) -> SliceExecutor:
     load_arrow_without_pandas()  # This is also where the process for a suspect slice begins
-    experiment = experiment_for(settings)
+    experiment = revised_experiment(settings, revision) if revision else experiment_for(settings)
     cpu_per_track_s, max_frame = settings.extra.cpu_per_track, settings.delivery.max_frame
-    executor = SliceExecutor(experiment.processor(), experiment.tallies(), cpu_per_track_s, max_frame)
-    settle()
-    return executor
+    return SliceExecutor(experiment.processor(), experiment.tallies(), cpu_per_track_s, max_frame)
 
 
 @contextmanager
@@ -146,7 +168,7 @@ def _joining(
         role=role,
         process=uuid.uuid4().hex,
         pid=os.getpid(),
-        terms=terms_of(settings, experiment),
+        terms=of_sessions(terms_of(settings, experiment)),
         listen=metrics.host,
         metrics_port=metrics.port,
     )

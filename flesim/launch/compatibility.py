@@ -28,10 +28,26 @@ PER_START = ("producers", "load", "overload")
 """All roles must agree on these, but they change no decision, so a run may resume with others."""
 
 
+HASH_OF = "the hash of "
+
+
+def hashes_of(experiment: Experiment) -> dict[str, str]:
+    return {name: digest[:HASH_DIGITS] for name, digest in experiment.fingerprint().items()}
+
+
+def hashes_in(terms: Mapping[str, str]) -> dict[str, str]:
+    return {key.removeprefix(HASH_OF): value for key, value in terms.items() if key.startswith(HASH_OF)}
+
+
 def terms_of(settings: RunSettings, experiment: Experiment) -> dict[str, str]:
-    files = {f"the hash of {name}": digest[:HASH_DIGITS] for name, digest in experiment.fingerprint().items()}
+    files = {HASH_OF + name: digest for name, digest in hashes_of(experiment).items()}
     everything = {"flesim's version": version("flesim"), **dict(_flattened(settings.model_dump(mode="json"))), **files}
     return _without(everything, PER_PROCESS)
+
+
+def of_sessions(terms: Mapping[str, str]) -> dict[str, str]:
+    """The events of a run with a duration follow from its load, and producers are told when they change."""
+    return _without(terms, ("events",) if "duration" in terms else ())
 
 
 def lasting(terms: Mapping[str, str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flesim.consumers.selector.role import Selector
+from flesim.consumers.store.joining import joined
 from flesim.consumers.store.settings import StoreSettings
 from flesim.launch.slurm.layout import MANIFEST
 from flesim.settings import RunSettings
@@ -29,12 +30,15 @@ class DiskForecast:
         self._folder, self._store, self._selector = folder, settings.store, selector
         self._sharers = settings.partition.count if (folder.parent / MANIFEST).exists() else 1
         self._begun = selector.accounting.durable
-        self._next_s = FIRST_S if settings.store.min_free else math.inf
+        self._next_s = self._first_s = FIRST_S if settings.store.min_free else math.inf
+        self._load = selector.accounting.offering.load
         self._parquet_share = (0, 1.0)
         """With the number of frames that it was measured on."""
 
     def update(self) -> None:
         selector, totals = self._selector, self._selector.accounting.durable
+        if selector.accounting.offering.load is not self._load:  # The selector's clock has started again
+            self._load, self._begun, self._next_s = selector.accounting.offering.load, totals, self._first_s
         kept = totals.events["kept"] - self._begun.events["kept"]
         if selector.clock_s < self._next_s or selector.draining or not kept:
             return
@@ -76,8 +80,8 @@ def parquet_bytes(frames: Sequence[wire.Frame]) -> int:
     batches = defaultdict(list)
     for frame in frames:
         name, batch = wire.read_batch(pa.BufferReader(pa.py_buffer(bytes(frame))))
-        batches[name].append(batch)
-    tables = map(pa.Table.from_batches, batches.values())
+        batches[name].append(pa.Table.from_batches([batch]))
+    tables = map(joined, batches.values())
     return sum(_file_bytes(table) - _file_bytes(table[:1]) for table in tables)
 
 

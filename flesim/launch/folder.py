@@ -1,23 +1,28 @@
 """A run's folder: how one is begun or reopened, what can be read from it, and how roles find the selector by it."""
 
 import json
+import shutil
 import socket
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, cast
 
+import msgpack
 import platformdirs
 
 from flesim.config import changed, load_settings
-from flesim.consumers.selector import totals
 from flesim.consumers.selector.status import STATUS, Status, Summary, read_status
+from flesim.consumers.selector.totals import Totals, unpack
 from flesim.consumers.store import layout
+from flesim.consumers.store.epochs import Epoch, append_epoch, read_epochs
 from flesim.consumers.store.reading import verify_concluding_files
 from flesim.consumers.store.writing import refuse_live, refuse_older_format, require_space
-from flesim.launch.compatibility import changes, lasting, paths_of
+from flesim.experiment import Experiment
+from flesim.launch.compatibility import changes, hashes_in, lasting, paths_of
+from flesim.launch.epochs import RunEpochs
 from flesim.settings import RunSettings
 from flesim.settings.schema import settings_toml
 from flesim.stream.delivery.link import Contact
@@ -26,8 +31,7 @@ from flesim.stream.delivery.sockets import Secret
 from flesim.stream.errors import BadInput, FlesimError
 from flesim.stream.io.files import claim_folder, find_moved, replace_file
 
-SETTINGS = "settings.toml"
-SUMMARY, TOTALS = layout.SUMMARY, layout.TOTALS
+SETTINGS, SUMMARY, TOTALS = layout.SETTINGS, layout.SUMMARY, layout.TOTALS
 TIMELINE = "timeline.json"
 TARGETS = "targets.json"
 CONTACT = "contact.json"
@@ -47,14 +51,22 @@ class RunFolder:
         return cls(out).with_moved_files(settings.fixed(cls(out).settings()))
 
     @classmethod
-    def prepare(cls, out: Path | None, resume: bool, settings: RunSettings, terms: Mapping[str, str]) -> Self:
+    def prepare(
+        cls,
+        out: Path | None,
+        resume: bool,
+        settings: RunSettings,
+        terms: Mapping[str, str],
+        epochs: Sequence[Epoch] = (),
+    ) -> Self:
+        """`epochs` are changes that a new run is to make by itself."""
         if resume:
             assert out is not None
             refuse_older_format(out)
             return cls(out)._reopen(settings, terms)
         if out is not None and (out / layout.MANIFEST).exists():
             raise BadInput(f"{out} already holds a run, and flesim overwrites nothing: add --resume, or choose another")
-        return cls(claim_folder(out))._begin(settings, terms)
+        return cls(claim_folder(out))._begin(settings, terms, epochs)
 
     def checked(self) -> Self:
         layout.read_manifest(self.path)
@@ -91,12 +103,26 @@ class RunFolder:
             raise layout.Damaged(f"{path} is damaged, or cannot be read")
         return cast(Summary, summary)
 
-    def totals(self) -> totals.Totals:
+    def totals(self) -> Totals:
         verify_concluding_files(self.path, self.summary())
         try:
-            return totals.unpack(layout.read_file(self.path / TOTALS))
+            return unpack(layout.read_file(self.path / TOTALS))
         except (ValueError, TypeError, AttributeError) as error:  # Format 1 has no checksum to show it
             raise layout.Damaged(f"{self.path / TOTALS} cannot be read: {error}") from None
+
+    def epochs(self, settings: RunSettings, experiment: Experiment) -> RunEpochs:
+        """From the settings that the run began with."""
+        epochs = RunEpochs(settings, experiment, hashes_in(self.terms))
+        for epoch in read_epochs(self.path):
+            epochs.add(epoch, self.path)
+        return epochs
+
+    def epoch_totals(self) -> list[Totals]:
+        """Of a run that has ended. Empty if it had no change."""
+        if layout.EPOCH_TOTALS not in (summary := self.summary()).get("checksums", {}):
+            return []
+        verify_concluding_files(self.path, summary)
+        return list(map(unpack, msgpack.unpackb(layout.read_file(self.path / layout.EPOCH_TOTALS))))
 
     def status(self) -> Status | None:
         """What the selector last said of itself. None before it has started."""
@@ -136,15 +162,18 @@ class RunFolder:
         self.remove(
             layout.MANIFEST, layout.DATABASE, layout.COMMITTED, SETTINGS, SECRET, CONTACT, STATUS, TARGETS, TIMELINE
         )
+        shutil.rmtree(self.path / layout.EPOCHS, ignore_errors=True)
         for folder in (self.path / layout.LOG, self.path):
             with suppress(OSError):
                 folder.rmdir()
 
-    def _begin(self, settings: RunSettings, terms: Mapping[str, str]) -> Self:
+    def _begin(self, settings: RunSettings, terms: Mapping[str, str], epochs: Sequence[Epoch]) -> Self:
         manifest = {"format_version": layout.FORMAT_VERSION, "run": uuid.uuid4().hex, "terms": lasting(terms)}
         try:
             require_space(self.path, settings.store)
             self.write(SETTINGS, settings_toml(settings).encode(), durable=True)
+            for epoch in epochs:
+                append_epoch(self.path, epoch)
             self.write(layout.MANIFEST, manifest, durable=True)
         except FlesimError:
             self.discard_if_unused()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Self
 
 from flesim.consumers.selector.status import Status, slices_resolved
 from flesim.consumers.store import layout
+from flesim.consumers.store.epochs import Epoch
 from flesim.consumers.store.writing import Store, refuse_live
 from flesim.experiments import experiment_for
 from flesim.launch import folder as files
@@ -32,20 +34,25 @@ log = logging.getLogger(__name__)
 POLL_S = 0.1
 
 
-def run(settings: RunSettings, out: Path | None = None, resume: bool = False) -> RunFolder:
+def run(
+    settings: RunSettings, out: Path | None = None, resume: bool = False, epochs: Sequence[Epoch] = ()
+) -> RunFolder:
     """Runs to the end, without a word. Raises FlesimError if the run fails."""
-    with Launch(settings, out, resume) as launch:
+    with Launch(settings, out, resume, epochs) as launch:
         return launch.wait()
 
 
 class Launch:
     """Leaving the `with` block kills whatever still runs, which loses nothing that was acknowledged."""
 
-    def __init__(self, settings: RunSettings, out: Path | None = None, resume: bool = False) -> None:
+    def __init__(
+        self, settings: RunSettings, out: Path | None = None, resume: bool = False, epochs: Sequence[Epoch] = ()
+    ) -> None:
+        """`epochs` are another run's changes, to be made at the same slices."""
         self.settings = settings = RunFolder.settings_for(out, resume, settings)
         self._experiment = experiment_for(settings)
         self._experiment.check()
-        self.folder = RunFolder.prepare(out, resume, settings, terms_of(settings, self._experiment))
+        self.folder = RunFolder.prepare(out, resume, settings, terms_of(settings, self._experiment), epochs)
         self.children: list[Supervisor] = []
         """The selector's first."""
         self._warned: set[str] = set()
@@ -147,11 +154,11 @@ class Launch:
         if (self.folder.path / layout.DATABASE).exists():
             with suppress(FlesimError):
                 with closing(Store(self.folder.path, self.settings.store)) as store:
-                    *_, accounting = open_accounts(self.settings, self._experiment, store)
+                    *_, epochs, accounting = open_accounts(self.folder, self.settings, self._experiment, store)
                 if self._is_new and isinstance(error, BadInput) and accounting.ledger.reached == 0:
                     self.folder.discard()
                 else:
-                    conclude(self.folder, self.settings, self._experiment, accounting, str(error))
+                    conclude(self.folder, epochs, accounting, str(error))
         raise error
 
     def _kill_all(self) -> None:

@@ -11,7 +11,7 @@ from flesim.launch.folder import SETTINGS, RunFolder
 from flesim.settings import RunSettings
 from flesim.stream.errors import BadInput
 
-ENDS = {"events": "none", "duration": "none", "until_stopped": "false"}
+ENDS = {"events": "none", "duration": "none", "until_stopped": "false", "end_slice": "none"}
 """The ways to end a run, each with the value that turns it off."""
 OF_THE_RUN = frozenset(RunSettings.model_fields) - {"experiment", "seed", "device"}
 """What a producer or worker takes from the selector, even when it has a CONFIG of its own."""
@@ -36,7 +36,7 @@ class RunRequest:
         if self.config is not None:
             return self._on(self.config)
         tables: dict[str, dict[str, Any]] = {"network": {}, "delivery": {}}
-        for key, value in self._given.items():
+        for key, value in self.given.items():
             table, _, name = key.partition(".")
             if table in tables:
                 tables[table][name] = value
@@ -53,13 +53,13 @@ class RunRequest:
         return run.model_copy(update={"network": own.network})
 
     @property
-    def _given(self) -> dict[str, Any]:
+    def given(self) -> dict[str, Any]:
         assigned = (text.partition("=") for text in self.overrides)
         return {key.strip(): value.strip() for key, _, value in assigned} | dict(self.options)
 
     def _on(self, config: str | Path | None) -> RunSettings:
         """An end on the command line replaces a preset's, and so does an input, which has an end of its own."""
-        named = [key for key, off in ENDS.items() if str(self._given.get(key, off)).lower() != off]
-        is_new_input = "input" in self._given and not str(config).endswith(".toml")
+        named = [key for key, off in ENDS.items() if str(self.given.get(key, off)).lower() != off]
+        is_new_input = "input" in self.given and not str(config).endswith(".toml")
         cleared = [f"{key}={off}" for key, off in ENDS.items() if named or (is_new_input and key == "events")]
         return load_settings(config, [*cleared, *self.overrides], self.options)

@@ -3,22 +3,26 @@
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self, cast, get_args
 
 import numpy as np
 
 from flesim.analysis.values import as_strict_json
-from flesim.consumers.selector.status import LAG_WORTH_TELLING_S, Ending, Flow, Rates, Summary
+from flesim.consumers.selector.status import LAG_WORTH_TELLING_S, Ending, EpochFlow, Flow, Rates, Summary
 from flesim.consumers.selector.timeline import PEAKS, Row
 from flesim.consumers.selector.totals import BYTE_KINDS, RatePeriod, Totals, latency_quantile
-from flesim.consumers.store.layout import FORMAT_VERSION, require_all_partitions
+from flesim.consumers.store.epochs import Epoch, read_epochs
+from flesim.consumers.store.layout import FORMAT_VERSION, Damaged, require_all_partitions
 from flesim.consumers.store.reading import DAMAGED, audited, together
 from flesim.experiment import Experiment
 from flesim.experiments import experiment_for
+from flesim.launch.compatibility import hashes_in
+from flesim.launch.epochs import RunEpochs
 from flesim.launch.folder import SUMMARY, RunFolder
 from flesim.settings import RunSettings
+from flesim.stream.data.outcome import Counts
 from flesim.stream.delivery.ledger import FATES
 
 ROLES = ("produce", "work", "select")
@@ -26,15 +30,44 @@ ONE_SLICE_S = 0.25
 """A run of a slice or two is mostly latency, and nobody is to blame for that."""
 
 
-def summarise(settings: RunSettings, experiment: Experiment, totals: Totals, status: Ending) -> Summary:
-    tallies = experiment.tallies()
-    own = experiment.summarise(totals.counts(tallies), totals.distinct_counts(tallies))
-    summary: Summary = as_strict_json({"status": status, **flow(settings, experiment, totals), **own, "error": None})
+def summarise(epochs: RunEpochs, totals: Totals, status: Ending, by_epoch: Sequence[Totals] = ()) -> Summary:
+    by_epoch, elapsed_s = by_epoch or [totals], totals.peaks["elapsed_s"]
+    whole = {**flow(epochs.settings[0], epochs.whole, totals), **epochs.whole.summarise(*_counts(epochs.whole, totals))}
+    each = [
+        {**epoch_flow(epochs, by_epoch, number, elapsed_s), **experiment.summarise(*_counts(experiment, counted))}
+        for number, (experiment, counted) in enumerate(zip(epochs.experiments, by_epoch, strict=True))
+    ]
+    summary: Summary = as_strict_json({"status": status, **whole, "epochs": each, "error": None})
     return summary
 
 
+def epoch_flow(epochs: RunEpochs, by_epoch: Sequence[Totals], number: int, elapsed_s: float) -> EpochFlow:
+    """`elapsed_s` is the whole run's."""
+    totals, experiment = by_epoch[number], epochs.experiments[number]
+    begun_s = totals.peaks.get("begun_s") if number else 0.0
+    ended_s = by_epoch[number + 1].peaks.get("begun_s", elapsed_s) if number + 1 < len(by_epoch) else elapsed_s
+    span_s = 0.0 if begun_s is None else max(ended_s - begun_s, 0.0)
+    counted = {
+        "begun_s": begun_s,
+        "elapsed_s": span_s,
+        "collisions": _picked(totals.collisions, FATES),
+        "slices": _picked(totals.slices, FATES),
+        "events": _picked(totals.events, ("built", "kept")),
+        "bytes": _picked(totals.bytes, BYTE_KINDS),
+        "rate_hz": _rates(RatePeriod(epochs.settings[number].load.rate_hz, span_s, totals.collisions["processed"])),
+        "digest": totals.digest,
+        "headlines": dict(experiment.headlines(*_counts(experiment, totals))),
+    }
+    return cast(EpochFlow, epochs.epochs[number].model_dump() | counted)
+
+
+def _counts(experiment: Experiment, totals: Totals) -> tuple[Counts, Counts]:
+    tallies = experiment.tallies()
+    return totals.counts(tallies), totals.distinct_counts(tallies)
+
+
 def flow(settings: RunSettings, experiment: Experiment, totals: Totals) -> Flow:
-    tallies, elapsed_s = experiment.tallies(), totals.peaks["elapsed_s"]
+    elapsed_s = totals.peaks["elapsed_s"]
     longest_s = totals.peaks["latency_s"]
     quantiles = {name: latency_quantile(totals.latency, share) for name, share in (("p50", 0.5), ("p99", 0.99))}
     latency_s = {name: value and min(value, longest_s) for name, value in quantiles.items()}
@@ -64,7 +97,7 @@ def flow(settings: RunSettings, experiment: Experiment, totals: Totals) -> Flow:
         "workers_lost": totals.workers_lost,
         "outage_s": totals.outage_s,
         "unresolved_slices": totals.slices["offered"] - sum(totals.slices[fate] for fate in FATES),
-        "headlines": dict(experiment.headlines(totals.counts(tallies), totals.distinct_counts(tallies))),
+        "headlines": dict(experiment.headlines(*_counts(experiment, totals))),
     }
 
 
@@ -109,20 +142,36 @@ class FinishedRun:
     summary: Summary
     totals: Totals
     timeline: list[Row]
+    changes: Sequence[Epoch] = ()
+    by_epoch: Sequence[Totals] = ()
+    """From epoch 0 on. Empty, like `changes`, if there was none."""
+    files: Mapping[str, str] | None = None
 
     @classmethod
     def read(cls, path: Path, audit: bool = True) -> Self:
         folder = RunFolder(path)
         summary = audited(path, folder.summary()) if audit else folder.summary()
-        return cls(folder.settings(), summary, folder.totals(), folder.timeline())
+        by_epoch = folder.epoch_totals()
+        changes = read_epochs(path, len(by_epoch) - 1)[: max(len(by_epoch) - 1, 0)]
+        return cls(
+            folder.settings(), summary, folder.totals(), folder.timeline(), changes, by_epoch, hashes_in(folder.terms)
+        )
+
+    @cached_property
+    def epochs(self) -> RunEpochs:
+        """An experiment that has `recall` learns from the summary what it would otherwise open its input for."""
+        epochs = RunEpochs(self.settings, experiment_for(self.settings), self.files)
+        for epoch in self.changes:
+            epochs.add(epoch)
+        for experiment in (*epochs.experiments, epochs.whole):
+            if recall := getattr(experiment, "recall", None):
+                recall(self.summary)
+        return epochs
 
     @property
     def experiment(self) -> Experiment:
-        """One that has `recall` learns from the summary what it would otherwise open its input for."""
-        experiment = experiment_for(self.settings)
-        if recall := getattr(experiment, "recall", None):
-            recall(self.summary)
-        return experiment
+        """The one whose tallies `totals` has."""
+        return self.epochs.whole
 
 
 def report_own_run(folder: Path) -> Path:
@@ -133,9 +182,7 @@ def report_own_run(folder: Path) -> Path:
 def report_run(run: FinishedRun, source: Path, out: Path, partitions: Sequence[Summary] = ()) -> Path:
     from flesim.views.run_report import write_run_report  # Importing matplotlib takes half a second
 
-    experiment = run.experiment
-    tallies = experiment.tallies()
-    own = experiment.report(run.totals.counts(tallies), run.totals.distinct_counts(tallies))
+    own = run.experiment.report(*_counts(run.experiment, run.totals))
     return write_run_report(out, source.resolve().name, run.settings, run.summary, run.timeline, own, partitions)
 
 
@@ -150,18 +197,23 @@ def read_partitions(folders: Sequence[Path]) -> list[FinishedRun]:
 
 def write_merged(partitions: Sequence[FinishedRun], out: Path) -> Summary:
     """Writes summary.json and report.html, and returns the summary."""
-    settings = partitions[0].settings
+    first = partitions[0]
+    if len({tuple(epoch.first_slice for epoch in run.changes) for run in partitions}) > 1:
+        raise Damaged("the partitions have not made the same changes: finish the run with --resume")
+    by_epoch = [reduce(operator.add, own) for own in zip(*(run.by_epoch for run in partitions), strict=True)]
     totals = reduce(operator.add, (run.totals for run in partitions))
     status = min((run.summary["status"] for run in partitions), key=get_args(Ending).index)
     errors = [
         f"partition {index}: {run.summary['error']}" for index, run in enumerate(partitions) if run.summary["error"]
     ]
-    summary = summarise(settings, partitions[0].experiment, totals, status)
+    summary = summarise(first.epochs, totals, status, by_epoch)
     summary["error"], summary["partitions"] = "; ".join(errors) or None, len(partitions)
     if status != DAMAGED:
         summary["store"] = together([run.summary["store"] for run in partitions])
     RunFolder(out).write(SUMMARY, summary, durable=True)
-    farm = FinishedRun(settings, summary, totals, merged_timeline([run.timeline for run in partitions]))
+    farm = FinishedRun(
+        first.settings, summary, totals, merged_timeline([run.timeline for run in partitions]), first.changes, by_epoch
+    )
     report_run(farm, out, out, [run.summary for run in partitions])
     return summary
 

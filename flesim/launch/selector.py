@@ -8,26 +8,30 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+import msgpack
+
 from flesim.consumers.selector import totals
 from flesim.consumers.selector.accounting import Accounting, Checkpoint
 from flesim.consumers.selector.role import Selector, SelectorOptions
-from flesim.consumers.selector.schedule import Schedule
 from flesim.consumers.selector.status import STATUS, Process, State, Status, Summary
+from flesim.consumers.selector.steering import Steering
 from flesim.consumers.selector.timeline import Timeline
 from flesim.consumers.selector.totals import export_totals
+from flesim.consumers.store.epochs import epoch_path, read_epochs, settle_proposal
+from flesim.consumers.store.layout import EPOCH_TOTALS, read_file
 from flesim.consumers.store.reading import concluded
 from flesim.consumers.store.writing import Store
 from flesim.experiment import Experiment
 from flesim.experiments import experiment_for
 from flesim.launch import folder as files
-from flesim.launch.assembly import collisions_asked, pacing_of, scheduled, share_of
-from flesim.launch.compatibility import terms_of
+from flesim.launch.assembly import StreamPlanner, scheduled
+from flesim.launch.compatibility import hashes_in, of_sessions, terms_of
 from flesim.launch.disk_forecast import DiskForecast
+from flesim.launch.epochs import RunEpochs
 from flesim.launch.folder import RunFolder, publish, reachable, secret_path, selector_address
-from flesim.launch.results import flow, report_own_run, summarise
+from flesim.launch.results import epoch_flow, flow, report_own_run, summarise
 from flesim.launch.startup import is_launched, settle
 from flesim.launch.supervisor import is_supervised, supervisor_link
-from flesim.producers.replay import Share
 from flesim.settings import RunSettings
 from flesim.settings.schema import settings_toml
 from flesim.stream.data.outcome import TallyLayout
@@ -52,14 +56,13 @@ class StatusWriter:
     def __init__(
         self,
         folder: RunFolder,
-        settings: RunSettings,
-        experiment: Experiment,
+        epochs: RunEpochs,
         selector: Selector,
         metrics: Metrics,
         address: tuple[str, int],
     ) -> None:
         self.metrics_address = f"{reachable(metrics.host)}:{metrics.port}"
-        self._folder, self._settings, self._experiment, self._selector = folder, settings, experiment, selector
+        self._folder, self._settings, self._epochs, self._selector = folder, epochs.settings[0], epochs, selector
         self._address = address
         self._targets: list[dict[str, Any]] = []
         self._posted = self._logged = 0.0
@@ -73,7 +76,8 @@ class StatusWriter:
             return
         self._writing.result()
         self._posted = now
-        status = self._status("draining" if selector.draining else "running" if selector.started else "starting")
+        state: State = "paused" if selector.paused else "running" if selector.started else "starting"
+        status = self._status("draining" if selector.draining else state)
         rows = None
         if now - self._logged >= LOG_S:
             self._logged, rows = now, list(selector.timeline.rows)
@@ -91,6 +95,7 @@ class StatusWriter:
             hello = peer.hello
             host = self._address[0] if hello.listen != peer.host and is_loopback(peer.host) else peer.host
             processes.append({"role": hello.role, "pid": hello.pid, "metrics": f"{host}:{hello.metrics_port}"})
+        figures, epoch = flow(self._settings, self._epochs.whole, accounting.durable), accounting.offering.epoch
         return {
             "state": state,
             "error": None,
@@ -99,7 +104,8 @@ class StatusWriter:
             "processes": processes,
             "end": {"slices": accounting.ledger.end, "duration_s": self._settings.duration},
             "first_unresolved": min(accounting.ledger.unresolved, default=accounting.ledger.reached),
-            **flow(self._settings, self._experiment, accounting.durable),
+            **figures,
+            "epoch": epoch_flow(self._epochs, accounting.last_commit.epochs, epoch, figures["elapsed_s"]),
             "recent": self._selector.timeline.rows[-3:],
         }
 
@@ -135,15 +141,16 @@ def select(settings: RunSettings, out: Path | None, resume: bool) -> None:
         sockets.secret = Secret.ensure(secret_path(network, folder), network.encrypt)
         socket, port = sockets.listen(network.listen or host, port, "the selector (--selector)")
         store = resources.enter_context(closing(Store(folder.path, settings.store)))
-        streamed, share, accounting = open_accounts(settings, experiment, store)
-        export_totals(metrics, accounting.layout, lambda: accounting.durable)
-        hub = Hub(socket, folder.identity, settings_toml(streamed), terms | _end(streamed))
+        streamed, planner, epochs, accounting = open_accounts(folder, settings, experiment, store)
+        export_totals(metrics, lambda: accounting.last_commit)
+        hub = Hub(socket, folder.identity, settings_toml(streamed), of_sessions(terms))
+        steering = Steering(hub, accounting, epochs, folder.path, settings.delivery.slice_timeout)
         timeline = Timeline(folder.timeline(), accounting.totals.peaks["elapsed_s"], settings.overload.buffer)
-        selector = Selector(
-            hub, accounting, store, timeline, _options(streamed, experiment, share, accounting), metrics
-        )
+        selector = Selector(hub, accounting, steering, store, timeline, _options(settings, planner), metrics)
+        if accounting.offering.load != settings.load.model_dump() and not accounting.ledger.done:
+            log.warning("the run goes on with the load that `flesim control` gave it")
         address = reachable(network.listen or host), port
-        status_writer = StatusWriter(folder, settings, experiment, selector, metrics, address)
+        status_writer = StatusWriter(folder, epochs, selector, metrics, address)
         settle()
         stops = StopRequests()
         stops.install()
@@ -158,7 +165,7 @@ def select(settings: RunSettings, out: Path | None, resume: bool) -> None:
             error = forecast.shortfall
         if selector.abandoned and error is None and not accounting.ledger.done:
             error = f"no producer came back to make the rest: finish with --resume --out {folder.path}"
-        summary = conclude(folder, settings, experiment, accounting, error)
+        summary = conclude(folder, epochs, accounting, error)
     supervisor_link.run_is_over()
     if not is_launched():
         print(summary_text(summary, folder.path))
@@ -166,31 +173,33 @@ def select(settings: RunSettings, out: Path | None, resume: bool) -> None:
         raise FlesimError(summary["error"])
 
 
-def open_accounts(settings: RunSettings, experiment: Experiment, store: Store) -> tuple[RunSettings, Share, Accounting]:
-    """With the settings that the roles get, and the slices that follow from them."""
+def open_accounts(
+    folder: RunFolder, settings: RunSettings, experiment: Experiment, store: Store
+) -> tuple[RunSettings, StreamPlanner, RunEpochs, Accounting]:
+    """With the settings that the roles get, the slices that follow from them, and the changes so far."""
     begun = Checkpoint.read(store.state)
-    streamed = scheduled(settings, experiment, begun)
-    share = share_of(streamed, experiment)
-    accounting = Accounting(
-        share, TallyLayout(experiment.tallies()), settings.replay.enabled, begun, settings.overload.policy == "drop"
-    )
-    accounting.follow(settings.load.model_dump(), settings.load.rate_hz, streamed.events)
-    return streamed, share, accounting
+    streamed, planner = scheduled(settings, experiment, begun), StreamPlanner(settings, experiment)
+    layout, drops = TallyLayout(experiment.tallies()), settings.overload.policy == "drop"
+    accounting = Accounting(planner.share(streamed.events), layout, settings.replay.enabled, begun, drops)
+    accounting.start_with(settings.load.model_dump(), streamed.events, begun)
+    settle_proposal(folder.path)
+    epochs = RunEpochs(settings, experiment, hashes_in(folder.terms))
+    for epoch in read_epochs(folder.path, at_least=len(store.epoch_states) - 1):
+        epochs.add(epoch, folder.path)
+        accounting.add_epoch(epoch.first_slice, *epochs.layouts, store.epoch_states)
+    return streamed, planner, epochs, accounting
 
 
-def _end(settings: RunSettings) -> dict[str, str]:
-    return {} if settings.events is None else {"events": str(settings.events)}
-
-
-def _options(settings: RunSettings, experiment: Experiment, share: Share, accounting: Accounting) -> SelectorOptions:
-    schedule = None
-    if settings.load.rate_hz is not None:
-        pacing, events = pacing_of(settings, experiment, share), collisions_asked(settings, experiment)
-        left_s = settings.duration and settings.duration - accounting.totals.peaks["elapsed_s"]
-        schedule = Schedule(pacing, share.partitions, accounting.count_offered(), events, left_s)
-    drops = schedule is not None and settings.overload.policy == "drop"
+def _options(settings: RunSettings, planner: StreamPlanner) -> SelectorOptions:
     return SelectorOptions(
-        settings.workers, settings.producers, settings.duration, settings.delivery, schedule, drops, is_supervised()
+        workers=settings.workers,
+        producers=settings.producers,
+        duration_s=settings.duration,
+        delivery=settings.delivery,
+        planner=planner,
+        events=settings.events,
+        may_drop=settings.overload.policy == "drop",
+        supervised=is_supervised(),
     )
 
 
@@ -223,14 +232,17 @@ def _stream(
     return failure
 
 
-def conclude(
-    folder: RunFolder, settings: RunSettings, experiment: Experiment, accounting: Accounting, error: str | None
-) -> Summary:
-    counted = accounting.durable
-    summary = summarise(settings, experiment, counted, "interrupted" if accounting.interrupted else "complete")
-    packed = totals.pack(counted)
+def conclude(folder: RunFolder, epochs: RunEpochs, accounting: Accounting, error: str | None) -> Summary:
+    counted, by_epoch, settings = accounting.durable, accounting.last_commit.by_epoch, epochs.settings[0]
+    summary = summarise(epochs, counted, "interrupted" if accounting.interrupted else "complete", by_epoch)
+    summary["planned_events"] = accounting.events
+    packed = {files.TOTALS: totals.pack(counted)}
+    if by_epoch:
+        packed[EPOCH_TOTALS] = msgpack.packb(list(map(totals.pack, by_epoch)))
     try:
-        summary["checksums"], summary["store"] = concluded(folder.path, {files.TOTALS: packed})
+        paths = (epoch_path(folder.path, epoch.number) for epoch in epochs.epochs[1:])
+        log_files = {path.relative_to(folder.path).as_posix(): read_file(path) for path in paths}
+        summary["checksums"], summary["store"] = concluded(folder.path, packed | log_files)
     except FlesimError as damage:
         error = error or str(damage)
     if error is None and not accounting.ledger.done:
@@ -242,7 +254,8 @@ def conclude(
         summary["status"] = "failed"
     summary["error"] = error
     try:
-        folder.write(files.TOTALS, packed, durable=True)
+        for name, content in packed.items():
+            folder.write(name, content, durable=True)
         folder.write(files.SUMMARY, summary, durable=True)
     except FlesimError as unwritten:
         raise FlesimError(error or str(unwritten)) from None

@@ -28,6 +28,8 @@ class ExtraSettings(Section):
 class RunSettings(Section):
     DEFAULT_EVENTS: ClassVar[int] = 100_000
     """Where a stream with no end of its own stops, unless it is told otherwise."""
+    CHANGEABLE: ClassVar[tuple[str, ...]] = ("load", "model", "models", "threshold", "fitted_to", "lines")
+    """Those of these settings that an experiment has may change during a run. None of them may change a slice."""
 
     experiment: str = "cbm"
     """`cbm`, `gluex`, or `module:Class` for one of your own."""
@@ -41,6 +43,8 @@ class RunSettings(Section):
     """Offer what the load has in so long, not counting start-up."""
     until_stopped: bool = False
     """Run until Ctrl-C or SIGTERM, unless `events` or `duration` is given."""
+    end_slice: int | None = Field(None, ge=0, lt=2**62)
+    """End before this slice at the latest. `--like` sets it, to end where the first run did."""
     workers: int = Field(1, ge=1, le=4096)
     """Workers that `flesim run` starts, and that the stream waits for. More may join, and any may leave."""
     producers: int = Field(1, ge=1, le=1024)

@@ -14,8 +14,9 @@ from flesim.settings import RunSettings
 from flesim.settings.schema import settings_toml
 from flesim.views import plots
 from flesim.views.blocks import Block, Cell, Chapter, KeyFigure, KeyFigures, Listing, Plot, Table, Text
+from flesim.views.epoch_report import epochs_chapter
 from flesim.views.page import write_report
-from flesim.views.terminal import listed_rows, store_rows
+from flesim.views.terminal import MOST_RATES, listed_rows, store_rows
 from flesim.views.units import number, percent, si
 
 ROLE_NAMES = {"produce": "Producers", "work": "Workers", "select": "Selector"}
@@ -35,6 +36,7 @@ def write_run_report(
     chapters = [
         _outcome(settings, summary, timeline),
         *([_partitions(partitions)] if partitions else []),
+        *([epochs_chapter(epochs)] if len(epochs := summary.get("epochs", [])) > 1 else []),
         *of_experiment,
     ]
     if timeline and summary["collisions"]["processed"]:
@@ -101,6 +103,9 @@ def _on_disk(summary: Summary) -> Iterator[KeyFigure]:
 
 
 def _rates(summary: Summary) -> Iterator[KeyFigure]:
+    if len(periods(summary)) > MOST_RATES:
+        yield KeyFigure("Rate", si(summary["rate_hz"]["processed"], "Hz"), f"the mean of {len(periods(summary))} parts")
+        return
     for number_of_part, part in enumerate(periods(summary), 1):
         requested, processed = part["rate_hz"]["requested"], si(part["rate_hz"]["processed"], "Hz")
         asked = f"{'max' if requested is None else si(requested, 'Hz')} requested"

@@ -15,9 +15,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from flesim.consumers.selector.status import LAG_WORTH_TELLING_S, Flow, NoStatus, Status, Summary, periods
+from flesim.consumers.selector.status import LAG_WORTH_TELLING_S, EpochFlow, Flow, NoStatus, Status, Summary, periods
+from flesim.views.changes import describe_change
 from flesim.views.units import ABSENT, number, percent, si
 
+MOST_RATES = 3
 REMEDIES = {"workers": "--workers", "producers": "--producers or --replay"}
 
 
@@ -40,10 +42,25 @@ def status_line(status: Status) -> str:
         *([f"{number(collisions['dropped'])} dropped"] if collisions["dropped"] else []),
         f"p99 {si(recent['latency_p99_s'], 's')}",
         f"{number(status['events']['kept'])} kept",
-        *(f"{label} {text}" for label, text in status["headlines"].items()),
+        *([f"epoch {epoch['number']}"] if (epoch := _changed_epoch(status)) else []),
+        *(f"{label} {text}" for label, text in (epoch or status)["headlines"].items()),
         *([f"{si(recent['lag_s'], 's')} behind schedule"] if recent["lag_s"] > LAG_WORTH_TELLING_S else []),
     ]
-    return ("draining: " if status["state"] == "draining" else "") + " | ".join(parts)
+    return (f"{status['state']}: " if status["state"] in ("draining", "paused") else "") + " | ".join(parts)
+
+
+def _changed_epoch(status: Status) -> EpochFlow | None:
+    """The one in force, if it is not the first. The live figures of physics are then its own."""
+    epoch = status.get("epoch")
+    return epoch if epoch and epoch["number"] else None
+
+
+def _epoch_rows(status: Status) -> dict[str, str]:
+    if (epoch := _changed_epoch(status)) is None:
+        return status["headlines"]
+    return {"Epoch": f"{epoch['number']}, from slice {epoch['first_slice']:,}: {describe_change(epoch)}"} | epoch[
+        "headlines"
+    ]
 
 
 def live_rows(status: Status) -> dict[str, str]:
@@ -52,6 +69,7 @@ def live_rows(status: Status) -> dict[str, str]:
     return {
         "State": f"{status['state']}, {status['elapsed_s']:.0f} s, with {_roles(status)}",
         **_rows(status),
+        **_epoch_rows(status),
         "Now": f"{si(recent['rate_hz'], 'Hz')}, buffer {percent(recent['buffer_fill'])} full{behind}",
         "Metrics": f"http://{status['processes'][0]['metrics']}/metrics",
     }
@@ -59,6 +77,9 @@ def live_rows(status: Status) -> dict[str, str]:
 
 def summary_text(summary: Summary, folder: Path) -> str:
     rows = _rows(summary)
+    if (epochs := len(summary.get("epochs", ()))) > 1:
+        rows["Epochs"] = f"{epochs}, which these figures add up. The report and summary.json have each"
+    rows |= summary["headlines"]
     if bottleneck := summary.get("bottleneck"):
         rows["Note"] = f"the {bottleneck} fell behind: add {REMEDIES[bottleneck]}, or lower --rate"
     rows["Folder"] = str(folder)
@@ -73,12 +94,12 @@ def aligned(rows: dict[str, str]) -> str:
 def rates(figures: Flow) -> str:
     """Each part of the run against its own rate."""
     parts, texts = periods(figures), []
-    for part in parts:
+    for part in parts[-MOST_RATES:]:
         requested, processed = part["rate_hz"]["requested"], part["rate_hz"]["processed"]
         asked = "as fast as possible" if requested is None else f"{si(requested, 'Hz')} asked for"
         span = f" for {si(part['elapsed_s'], 's')}" if len(parts) > 1 else ""
         texts.append(f"{si(processed, 'Hz')}{span} ({asked})")
-    return ", then ".join(texts)
+    return ", then ".join([f"{len(parts) - len(texts)} earlier"] * (len(parts) > len(texts)) + texts)
 
 
 def _rows(figures: Flow) -> dict[str, str]:
@@ -100,7 +121,7 @@ def _rows(figures: Flow) -> dict[str, str]:
         rows["Held back"] = f"{number(held_back)} more were due, and were never offered: --overload block waits"
     if figures.get("outage_s", 0) > LAG_WORTH_TELLING_S:
         rows["Outage"] = f"{si(figures['outage_s'], 's')} with a role away"
-    return rows | dict(figures["headlines"])
+    return rows
 
 
 def store_rows(figures: Flow) -> dict[str, str]:
@@ -129,7 +150,7 @@ def _recent(status: Status) -> dict[str, Any]:
     if len(rows) > 1 and rows[-1]["elapsed_s"] > rows[0]["elapsed_s"]:
         collisions, seconds = (rows[-1][key] - rows[0][key] for key in ("processed", "elapsed_s"))
         recent["rate_hz"] = collisions / seconds
-    return recent | (rows[-1] if rows else {})
+    return recent | (rows[-1] if rows else {}) | ({"rate_hz": 0.0, "lag_s": 0.0} if status["state"] == "paused" else {})
 
 
 LINE_S = 2.0
@@ -163,6 +184,7 @@ def panel(status: Status | None) -> RenderableType:
         table.add_row(Text(label), Text(text))
     done = share_done(status)
     hints = {"running": "Ctrl-C ends the run cleanly.", "draining": "Draining. Ctrl-C again stops at once."}
+    hints["paused"] = "Paused. `flesim control DIR --continue` goes on, and Ctrl-C ends the run."
     bar: list[RenderableType] = [] if done is None else [ProgressBar(total=1.0, completed=done, width=60), Text()]
     return Group(table, *bar, Text(hints.get(status["state"], FINISHING), style="dim"))
 

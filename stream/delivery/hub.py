@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -37,6 +38,8 @@ class Hub:
     def __init__(self, socket: Socket, run: str, settings_text: str, terms: Mapping[str, str]) -> None:
         self.socket = socket
         self.peers: dict[bytes, Peer] = {}
+        self.requests: deque[tuple[bytes, protocol.Change | protocol.Hold | protocol.Settle]] = deque()
+        """From whoever steers the run, each with the route for its answer."""
         self._run, self._settings_text, self._terms = run, settings_text, terms
 
     def count(self, role: protocol.Role) -> int:
@@ -47,12 +50,17 @@ class Hub:
         return peer.unheard <= BEATS_TO_SILENCE // 4
 
     def send(self, peer: Peer, message: Message) -> None:
-        if not self._answer(peer.route, message):
+        if not self.answer(peer.route, message):
             self.give_up(peer)
 
     def give_up(self, peer: Peer) -> None:
         """Ends the session at the next beat."""
         peer.unheard = BEATS_TO_SILENCE
+
+    def ask_to_rejoin(self, peer: Peer) -> Event:
+        """Ends the session now, so that nothing that the peer has sent meanwhile is heard."""
+        self.send(peer, protocol.Rejoin())
+        return self.peers.pop(peer.route), wire.Parcel(protocol.Bye())
 
     def beat(self) -> Iterator[Event]:
         for peer in list(self.peers.values()):
@@ -67,11 +75,13 @@ class Hub:
                 message = wire.decode(header)
             except wire.BadFrame as error:
                 log.warning("%s", error)
-                self._answer(route.bytes, protocol.Rejoin())
+                self.answer(route.bytes, protocol.Rejoin())
                 if peer is not None:
                     yield self.peers.pop(peer.route), None
                 continue
-            if peer is None:
+            if isinstance(message, protocol.Change | protocol.Hold | protocol.Settle):
+                self.requests.append((route.bytes, message))
+            elif peer is None:
                 yield from self._greet(route.bytes, message, header)
             elif not isinstance(message, Hello):
                 peer.unheard = 0
@@ -82,7 +92,7 @@ class Hub:
     def _greet(self, route: bytes, message: Message, header: zmq.Frame) -> Iterator[Event]:
         if not isinstance(message, Hello):
             asks = isinstance(message, protocol.Ask)
-            self._answer(route, protocol.Settings(text=self._settings_text) if asks else protocol.Rejoin())
+            self.answer(route, protocol.Settings(text=self._settings_text) if asks else protocol.Rejoin())
             return
         source = str(header.get("Peer-Address"))
         peer = Peer(route, message, source if message.listen == EVERY_ADDRESS else message.listen)
@@ -91,7 +101,7 @@ class Hub:
             reason = "it listens on loopback, where workers on other machines cannot reach it: give it --listen"
         if reason:
             log.warning("refused %s: %s", peer, reason)
-            self._answer(route, protocol.Refused(reason=reason))
+            self.answer(route, protocol.Refused(reason=reason))
             return
         for earlier in [other for other in self.peers.values() if other.hello.process == message.process]:
             yield self.peers.pop(earlier.route), wire.Parcel(protocol.Bye())
@@ -99,7 +109,7 @@ class Hub:
         self.send(peer, protocol.Welcome(run=self._run))
         yield peer, wire.Parcel(message)
 
-    def _answer(self, route: bytes, message: Message) -> bool:
+    def answer(self, route: bytes, message: Message) -> bool:
         return send(self.socket, [route, wire.encode(message)])
 
 

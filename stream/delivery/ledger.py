@@ -9,11 +9,14 @@ The rules:
    alone, where a crash comes back as a failure. Three failures quarantine it.
 5. No slice goes out while the ledger is `paused`, as it is when the disk falls behind.
 6. A slice that no producer holds may be written off, which is to drop it. Two may hold one, as lanes change hands.
+7. A slice has one epoch for good: a new epoch starts past all that were ever delivered or resolved. While its start
+   is being agreed, no slice from `barrier` on is either.
 
-Only `reached`, `unresolved` and `end` outlive the process. The producers tell a new ledger the rest.
+Only `reached`, `unresolved`, `end` and `firsts` outlive the process. The producers tell a new ledger the rest.
 """
 
 import heapq
+from bisect import bisect_right
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -34,6 +37,7 @@ class Deliver[P: Hashable]:
     worker: P
     alone: bool
     again: bool
+    epoch: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,11 @@ class Ledger[P: Hashable]:
         self.reached = reached
         self.paused = False
         self.unresolved = {number: History() for number in unresolved}
+        self.firsts = [0]
+        """Each epoch's first slice."""
+        self.barrier: int | None = None
+        self.untouched = next((number + 1 for number in reversed(range(reached)) if number not in self.unresolved), 0)
+        """No slice from this one on has been delivered or resolved. What an earlier ledger delivered is void."""
         self._uncommitted: set[int] = set()
         self._holders: dict[int, list[P]] = {}
         self._queue: list[int] = []
@@ -91,9 +100,20 @@ class Ledger[P: Hashable]:
         """Unresolved slices that have to be made, or made again."""
         return sorted(self.unresolved.keys() - self._holders.keys())
 
+    def epoch_of(self, number: int) -> int:
+        return bisect_right(self.firsts, number) - 1
+
+    def hold(self) -> int:
+        """Gives the earliest slice at which an epoch can begin, and keeps it so until `barrier` is lifted."""
+        self.barrier = max(self.untouched, self.firsts[-1])
+        return self.barrier
+
     def write_off(self, stop: int) -> list[Action[P]]:
         """Drops the unheld slices, and all from `reached` to `stop`. Those may be millions, so they get no Record."""
-        self.reached = max(self.reached, stop)
+        if self.barrier is not None:
+            return []
+        if stop > self.reached:
+            self.reached = self.untouched = stop
         return [action for number in self.unheld for action in self._resolve(number, "dropped")]
 
     def stop(self) -> None:
@@ -122,9 +142,12 @@ class Ledger[P: Hashable]:
         return actions + self.deliver()
 
     def dropped(self, producer: P, number: int) -> list[Action[P]]:
-        return self._offered(producer, number) + self._resolve(number, "dropped")
+        """A drop behind the barrier is not heard, and the producer must be asked again."""
+        return [] if self._is_barred(number) else self._offered(producer, number) + self._resolve(number, "dropped")
 
-    def processed(self, worker: P, number: int) -> list[Action[P]]:
+    def processed(self, worker: P, number: int, epoch: int = 0) -> list[Action[P]]:
+        if epoch != self.epoch_of(number) or number >= self.untouched:
+            return self.failed(worker, number)
         self._repay(worker, number)
         return self._resolve(number, "processed") + self.deliver()
 
@@ -145,7 +168,7 @@ class Ledger[P: Hashable]:
 
     def deliver(self) -> list[Action[P]]:
         actions: list[Action[P]] = []
-        while self._queue and not self.paused:
+        while self._queue and not self.paused and not self._is_barred(self._queue[0]):
             willing = [entry for entry in self._workers.items() if len(entry[1].out) < entry[1].credits]
             if not willing:
                 break
@@ -157,9 +180,14 @@ class Ledger[P: Hashable]:
             self._workers[worker] = self._workers.pop(worker)  # To the back, so that equals take turns
             account.out.add(number)
             alone = history.deaths >= DEATHS_TO_SUSPECT
-            actions.append(Deliver(number, self._holders[number][0], worker, alone, again=history.deliveries > 0))
+            producer, again = self._holders[number][0], history.deliveries > 0
+            actions.append(Deliver(number, producer, worker, alone, again, self.epoch_of(number)))
             history.out, history.deliveries = True, history.deliveries + 1
+            self.untouched = max(self.untouched, number + 1)
         return actions
+
+    def _is_barred(self, number: int) -> bool:
+        return self.barrier is not None and number >= self.barrier
 
     def _offered(self, producer: P, number: int) -> list[Action[P]]:
         if number > self.reached + FURTHEST_JUMP or (self.end is not None and number >= self.end):
@@ -177,6 +205,7 @@ class Ledger[P: Hashable]:
         if self.unresolved.pop(number, None) is None:
             return []
         self._uncommitted.add(number)
+        self.untouched = max(self.untouched, number + 1)
         return [Record(number, fate)]
 
     def _repay(self, worker: P, number: int) -> bool:

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 GRACE_S = 0.8
 """After a signal: time to learn whether the selector had one too, and needs this role for its drain."""
 LAST_WORDS_MS = 500
+REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 NEEDED = "it must be running, with the same secret and the same network.encrypt"
 
 
@@ -39,6 +40,25 @@ class Contact:
 
 Locate = Callable[[], Contact | None]
 """Asked again at each doubt, since a selector may move. None while its address or its secret is not there yet."""
+
+
+def dial(sockets: Sockets, contact: Contact, events: int = 0) -> tuple[Socket, Socket]:
+    """A socket to the selector, and a monitor that reports a failed handshake and these other events."""
+    sockets.secret = contact.secret
+    socket = sockets.dealer()
+    monitor = socket.get_monitor_socket(REFUSALS | events, f"inproc://{uuid.uuid4()}")
+    try:
+        socket.connect(f"tcp://{contact.host}:{contact.port}")
+    except zmq.ZMQError:
+        monitor.close()
+        raise BadInput(f"{contact.host!r} is not the name or address of a host") from None
+    return socket, monitor
+
+
+def turned_away(selector: str, event: int) -> BadInput:
+    if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+        return BadInput(f"{selector} has another secret: name its file with --secret-file")
+    return BadInput(f"{selector} cannot be understood: network.encrypt must be the same for all roles")
 
 
 class Link:
@@ -79,7 +99,7 @@ class Link:
             time.sleep(wait_s)
         readable = dict(self.poller.poll(math.ceil(wait_s * 1000)))
         if self._monitor is not None and self._monitor in readable:
-            raise self._turned_away(recv_monitor_message(self._monitor)["event"])
+            raise turned_away(self._selector, recv_monitor_message(self._monitor)["event"])
         if self._socket is None or self._socket not in readable:
             return [], readable
         return list(self._hear(self._socket)), readable
@@ -158,16 +178,10 @@ class Link:
         self._hang_up(0)
         if contact is None:
             return
-        self.contact, self.sockets.secret, self._unheard = contact, contact.secret, 0
-        self._socket = self.sockets.dealer()
-        refusals = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-        self._monitor = self._socket.get_monitor_socket(refusals, f"inproc://{uuid.uuid4()}")
+        self.contact, self._unheard = contact, 0
+        self._socket, self._monitor = dial(self.sockets, contact)
         for socket in (self._socket, self._monitor):
             self.poller.register(socket, zmq.POLLIN)
-        try:
-            self._socket.connect(f"tcp://{contact.host}:{contact.port}")
-        except zmq.ZMQError:
-            raise BadInput(f"{contact.host!r} is not the name or address of a host") from None
         send(self._socket, [wire.encode(self.greeting)])
 
     def _hang_up(self, linger_ms: int) -> None:
@@ -201,11 +215,6 @@ class Link:
                     self._dial(self.contact)
                     return
             yield message
-
-    def _turned_away(self, event: int) -> BadInput:
-        if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-            return BadInput(f"{self._selector} has another secret: name its file with --secret-file")
-        return BadInput(f"{self._selector} cannot be understood: network.encrypt must be the same for all roles")
 
     @property
     def _selector(self) -> str:

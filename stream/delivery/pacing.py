@@ -65,9 +65,15 @@ class Pacing:
         slice_collisions: float,
         collisions: int | None = None,
         duration_s: float | None = None,
+        before: int = 0,
     ) -> None:
-        """If the stream's `collisions` are just those of `duration_s`, its last slice is due when that is over."""
-        self._load = settings
+        """If the stream's `collisions` are just those of `duration_s`, its last slice is due when that is over.
+
+        A load that was set during the run starts, with its time and its shape, after `before` collisions.
+        """
+        if before:
+            collisions, duration_s = None if collisions is None else max(collisions - before, 0), None
+        self._load, self._before = settings, before
         self._seed = seed
         self._slice_collisions = max(slice_collisions, 1.0)
         self._collisions = math.inf if collisions is None else collisions
@@ -82,6 +88,7 @@ class Pacing:
         load, rate = self._load, self._load.rate_hz
         if rate is None:
             return None
+        collisions_before = max(collisions_before - self._before, 0)
         if collisions_before >= self._collisions:  # A partition's estimate of the whole stream may pass its end
             if self._end_s is not None and collisions_before:
                 return self._end_s
@@ -102,10 +109,11 @@ class Pacing:
 
     def collisions_by(self, seconds: float) -> float | None:
         """How many collisions are due by then: the inverse of `due_s`."""
-        load, rate = self._load, self._load.rate_hz
-        if rate is None:
-            return None
-        seconds = max(seconds, 0.0)
+        rate = self._load.rate_hz
+        return None if rate is None else self._before + self._offered_in(max(seconds, 0.0), rate)
+
+    def _offered_in(self, seconds: float, rate: float) -> float:
+        load = self._load
         if load.shape == "poisson":
             return rate * self._scatter(seconds / self._stretch, rate, inverse=True)
         if load.shape == "spills":

@@ -13,14 +13,25 @@ forgets what it knew of that peer. In the next, the peer says again what it hold
        │                     commit                      │
        │◀─ Ack(n) ──────────────│                        │    only now does the producer let go of n
 
-Slices are numbered 0, 1, 2… within their partition. Only a Slice also carries its number in the whole stream.
+Slices are numbered 0, 1, 2… within their partition. Only a Slice also carries its number in the whole stream, and only
+an Agreed counts that way.
+
+A change of the run needs no session. A run of one partition leaves out the messages from Agreed to Settle.
+
+    control                  selector                  worker
+       │── Change ─────────────▶│── Prepare ────────────▶│    builds and checks the epoch's processor
+       │◀─ Agreed ──────────────│◀─ Prepared ────────────│
+       │── Hold ───────────────▶│                        │    assigns no new slice
+       │◀─ Agreed(first_slice) ─│                        │
+       │── Settle ─────────────▶│                        │    after recording the latest first_slice of all
+       │◀─ Changed or Refused ──│                        │
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-VERSION = 1
+VERSION = 2
 
 BEATS_TO_SILENCE = 12
 """Silence is counted in one's own beats and not read from a clock, so a process that was paused blames nobody."""
@@ -32,6 +43,7 @@ Amount = Annotated[float, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 SlotAddress = Annotated[str, Field(pattern=r"^[0-9]{1,10}/[0-9]{1,10}/[0-9a-f]{32}$")]
 TableName = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,64}$")]
+ChangeId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
 
 class Message(BaseModel):
@@ -89,6 +101,7 @@ class Result(Message):
     """Followed by a frame of counts, and one for each table."""
 
     number: Count
+    epoch: Count = 0
     collisions: Count
     events_built: Count
     events_kept: Count
@@ -107,7 +120,58 @@ class Failed(Message):
     reason: str
 
 
+class Prepared(Message):
+    change: ChangeId
+    refusal: str | None
+
+
+class Change(Message):
+    """Asks for a new epoch. It opens no session."""
+
+    change: ChangeId
+    overrides: list[str]
+    """KEY=VALUE, as after --set."""
+    options: dict[str, Any]
+    """By dotted key."""
+    folder: str
+    """What relative paths count from."""
+    paused: bool | None
+    partitions: Count
+    """How many are being asked."""
+
+
+class Hold(Message):
+    change: ChangeId
+
+
+class Settle(Message):
+    """Makes the change if the partitions' common record has it, and withdraws it otherwise."""
+
+    change: ChangeId
+
+
 # From the selector
+
+
+class Prepare(Message):
+    """Comes before the first Assign of an epoch."""
+
+    epoch: Count
+    revision: str
+    """What a processor is built from, as JSON. Empty for the settings that the run began with."""
+    change: ChangeId | None = None
+    """Given while the epoch is only proposed. It asks for a Prepared."""
+
+
+class Agreed(Message):
+    epoch: Count
+    first_slice: Count | None
+    """After a Hold: the earliest of the whole stream at which this partition can begin the epoch."""
+
+
+class Changed(Message):
+    epoch: str
+    """As it is recorded, in JSON."""
 
 
 class Settings(Message):
@@ -136,7 +200,7 @@ class Pulse(Message):
 
 
 class Start(Message):
-    """Gives a producer its lane: the slices whose number mod `lanes` is `lane`. It comes again if that changes."""
+    """Gives a producer its lane: the slices whose number mod `lanes` is `lane`. It comes again at any change."""
 
     lane: Count
     lanes: Annotated[int, Field(ge=1)]
@@ -147,13 +211,20 @@ class Start(Message):
     collisions: Count
     """In all slices before `reached`."""
     origin: Count
-    """The collisions that had been offered when this selector started the stream's clock."""
+    """The collisions that had been offered when the clock was at zero."""
     clock_s: Amount
     limit: Count
+    load: dict[str, Any]
+    before: Count
+    """The collisions of all partitions that came before this load. Its shape starts there."""
+    events: Count | None
+    """Where the stream ends. In a run with a duration, that follows the load."""
+    paused: bool
 
 
 class Assign(Message):
     number: Count
+    epoch: Count
     host: str | None
     """The producer's. None is the selector's own machine."""
     port: Port

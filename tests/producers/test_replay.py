@@ -76,7 +76,10 @@ def test_a_slice_past_the_frame_limit_is_refused_by_name():
 
 def test_a_resumed_lane_makes_its_gaps_first_and_owes_nothing_for_the_downtime():
     share, pacing = Share(EXPERIMENT.plan(95), WHOLE), Pacing(LoadSettings(rate=10), 1, 10)
-    start = protocol.Start(lane=1, lanes=2, unresolved=[3], reached=6, collisions=60, origin=60, clock_s=0.5, limit=99)
+    load = {"load": {"rate": 10}, "before": 0, "events": 95, "paused": False}
+    start = protocol.Start(
+        lane=1, lanes=2, unresolved=[3], reached=6, collisions=60, origin=60, clock_s=0.5, limit=99, **load
+    )
     origin = schedule_origin(start, share, pacing, now=1000.5)
     assert [(order.number, order.due) for order in orders(start, share, pacing, origin)] == [
         (3, None),

@@ -13,11 +13,15 @@ from flesim.settings import RunSettings
 from flesim.stream.data.hashing import mix
 from flesim.stream.data.outcome import Outcome, Tally
 from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.errors import BadInput
 
 NAME = "tests.support.delivery_experiment:Counting"
 
 
 class CountingSettings(RunSettings):
+    CHANGEABLE = ("load", "modulus", "warm_up_s")
+
+    modulus: int = 4
     experiment: str = NAME
     report: bool = False
     per_slice: int = 100
@@ -54,7 +58,7 @@ class Stream:
 
 
 class Sieve:
-    """Keeps the events whose tracks add up to a multiple of 4, so that any changed byte shows."""
+    """Keeps the events whose tracks add up to a multiple of `modulus`, so that any changed byte shows."""
 
     stages = ("sieve",)
 
@@ -81,7 +85,7 @@ class Sieve:
         values = tracks["value"].to_numpy().reshape(-1, each)
         events = tracks["event"].to_numpy()[::each] + time_slice.shift
         sums = values.sum(axis=1)
-        keep = sums % 4 == 0
+        keep = sums % self.settings.modulus == 0
         kept = pa.record_batch({"event": np.repeat(events[keep], each), "value": values[keep].ravel()})
         return Outcome(
             events_built=len(events),
@@ -109,7 +113,8 @@ class Counting:
         self.settings = settings
 
     def check(self):
-        pass
+        if self.settings.modulus < 1:
+            raise BadInput("the modulus must be positive")
 
     def fingerprint(self):
         return {"the model": os.environ.get("COUNTING_MODEL", "shipped")}

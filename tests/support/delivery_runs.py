@@ -5,9 +5,11 @@ import subprocess
 import sys
 import time
 import urllib.request
+from bisect import bisect_right
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pyarrow as pa
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from flesim.config import load_settings
 from flesim.consumers.store.reading import read_kept
 from flesim.experiments import experiment_for
+from flesim.launch.epochs import with_values
 from flesim.launch.folder import RunFolder
 from flesim.settings.schema import write_settings
 from tests.support.delivery_experiment import NAME
@@ -52,10 +55,19 @@ def flows(folder, launch=None, slices=5):
 def assert_equals_offline(folder, without=()):
     """Against the same slices, made and processed in this process with no delivery in between."""
     summary, settings = folder.summary(), folder.settings()
-    experiment = experiment_for(settings.model_copy(update={"slice_s": 0.0, "making_s": 0.0, "poison": {}}))
-    source, processor = experiment.source(summary["collisions"]["offered"]), experiment.processor()
+    settings = settings.model_copy(update={"slice_s": 0.0, "making_s": 0.0, "poison": {}})
+    source = experiment_for(settings).source(summary["collisions"]["offered"])
+    firsts = [epoch["first_slice"] for epoch in summary["epochs"]]
+    processors = [experiment_for(with_values(settings, epoch["settings"])).processor() for epoch in summary["epochs"]]
     numbers = [number for number in range(summary["slices"]["offered"]) if number not in without]
-    outcomes = [processor.process(source.make(number)) for number in numbers]
+    epochs = [bisect_right(firsts, number) - 1 for number in numbers]
+    outcomes = [processors[epoch].process(source.make(number)) for epoch, number in zip(epochs, numbers, strict=True)]
+    for epoch in summary["epochs"]:
+        own = [outcome for outcome, number in zip(outcomes, epochs, strict=True) if number == epoch["number"]]
+        assert epoch["digest"] == sum(outcome.digest for outcome in own) % 2**64
+        assert epoch["remainders"] == sum((outcome.counts["remainders"] for outcome in own), np.zeros(4)).tolist()
+    for fate, collisions in summary["collisions"].items():
+        assert fate == "offered" or collisions == sum(epoch["collisions"][fate] for epoch in summary["epochs"])
     assert summary["slices"]["processed"] == len(outcomes)
     assert summary["collisions"]["processed"] == sum(outcome.events_built for outcome in outcomes)
     assert summary["digest"] == sum(outcome.digest for outcome in outcomes) % 2**64

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 
 class GluexSettings(RunSettings):
+    CHANGEABLE = (*RunSettings.CHANGEABLE, "neutral_model", "curves")
+
     experiment: str = "gluex"
     """`cbm`, `gluex`, or `module:Class` for one of your own."""
     device: Literal["cpu"] = "cpu"

@@ -12,6 +12,7 @@ from flesim.config import load_settings
 from flesim.consumers.selector.totals import Totals
 from flesim.experiments import experiment_for
 from flesim.launch.compatibility import terms_of
+from flesim.launch.epochs import RunEpochs
 from flesim.launch.folder import RunFolder
 from flesim.launch.launcher import Launch, run
 from flesim.launch.request import RunRequest
@@ -77,7 +78,7 @@ def test_the_summary_of_a_generator_s_run_tells_its_tallies_without_the_input(tm
     settings = load_settings(None, [f"input={path}", f"simulation.truth={truth}"])
     experiment = experiment_for(settings)
     totals = Totals(TallyLayout(experiment.tallies()).pack({"beam_seconds": np.array(3)}))
-    ended = FinishedRun(settings, summarise(settings, experiment, totals, "complete"), totals, [])
+    ended = FinishedRun(settings, summarise(RunEpochs(settings, experiment), totals, "complete"), totals, [])
     path.unlink()
     assert [tally.name for tally in ended.experiment.tallies()] == [tally.name for tally in experiment.tallies()]
 

@@ -14,6 +14,7 @@ METRICS = {
         *("collisions_offered_total", "collisions_distinct_total", "collisions_total", "slices_offered_total"),
         *("slices_total", "slices_redelivered_total", "slices_queued", "events_built_total", "events_kept_total"),
         *("data_bytes_total", "workers", "workers_lost_total", "producers", "commit_seconds", "remainders_total"),
+        *("epoch", "paused", "epoch_collisions_total", "epoch_events_kept_total"),
     },
     "produce": {
         *("target_rate_hertz", "buffer_bytes", "buffer_limit_bytes", "lag_seconds", "blocked_seconds_total"),

@@ -9,6 +9,7 @@ from flesim.consumers.selector import totals
 from flesim.experiments import experiment_for
 from flesim.launch import folder as files
 from flesim.launch.compatibility import terms_of
+from flesim.launch.epochs import RunEpochs
 from flesim.launch.results import report_own_run, summarise
 from flesim.stream.data.outcome import TallyLayout
 
@@ -21,7 +22,7 @@ def ended(path, preset, processed=0, lag_s=0.0, error=None):
     counted = totals.Totals(TallyLayout(experiment.tallies()).pack({}))
     totals.add_to(counted.collisions, {"offered": processed, "processed": processed})
     counted.note_peak("elapsed_s", 1.0)
-    summary = summarise(settings, experiment, counted, "failed" if error else "complete")
+    summary = summarise(RunEpochs(settings, experiment), counted, "failed" if error else "complete")
     row = dict.fromkeys(("latency_p50_s", "latency_p99_s", "latency_max_s")) | {"elapsed_s": 1.0, "lag_s": lag_s}
     row |= {"offered": processed, "processed": processed, "dropped": 0, "events_kept": 0, "buffer_fill": 0}
     folder.write(files.SUMMARY, summary | {"error": error})

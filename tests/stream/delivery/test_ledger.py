@@ -1,4 +1,5 @@
 import random
+from bisect import bisect_right
 from collections import Counter
 
 import pytest
@@ -99,10 +100,12 @@ class World:
         self.outcomes, self.checkpoint = {}, (0, [])
         self.held = [{} for _ in range(self.LANES)]
         self.sessions = 0
+        self.firsts, self.decided_in = [0], {}
         self.restart_selector()
 
     def restart_selector(self):
         self.ledger, self.pending, self.writing, self.mail = Ledger(self.slices, *self.checkpoint), {}, None, []
+        self.ledger.firsts = list(self.firsts)
         self.producers, self.todo, self.workers = {}, {}, {}
         for lane in range(self.LANES):
             self.seat(lane)
@@ -121,11 +124,25 @@ class World:
         self.workers[self.sessions] = set()
         self.act(self.ledger.worker_joined(self.sessions, 2))
 
-    def act(self, actions):
+    def change(self):
+        """One call holds. The next begins an epoch there, or later for another partition's sake, or withdraws it."""
+        if self.ledger.barrier is None:
+            self.ledger.hold()
+            return
+        if self.dice.random() < 0.8:
+            self.firsts.append(self.ledger.barrier + self.dice.choice([0, 0, 2]))
+            self.ledger.firsts.append(self.firsts[-1])
+        self.ledger.barrier = None
+        for lane, held in enumerate(self.held):
+            self.mail += [(event, self.producers[lane], number) for number, event in held.items()]
+        self.act(self.ledger.deliver())
+
+    def act(self, actions, epoch=None):
         for action in actions:
             if isinstance(action, Record):
                 assert action.number not in {**self.outcomes, **self.pending, **(self.writing or [{}])[0]}
                 self.pending[action.number] = action.fate
+                self.decided_in[action.number] = self.epoch_of(action.number) if epoch is None else epoch
             elif isinstance(action, Acknowledge):
                 assert action.number in self.outcomes
                 self.mail.append(("acknowledged", action.producer, action.number))
@@ -134,9 +151,12 @@ class World:
                 assert action.producer in self.producers.values()
                 self.workers[action.worker].add(action.number)
                 assert len(self.workers[action.worker]) <= 2
-                self.mail.append(
-                    ("failed" if action.number == self.POISON else "processed", action.worker, action.number)
-                )
+                assert action.epoch == self.epoch_of(action.number)
+                answer = ("failed",) if action.number == self.POISON else ("processed", action.epoch)
+                self.mail.append((answer[0], action.worker, action.number, *answer[1:]))
+
+    def epoch_of(self, number):
+        return bisect_right(self.firsts, number) - 1
 
     def offer(self):
         lane = self.dice.randrange(self.LANES)
@@ -149,7 +169,7 @@ class World:
     def carry(self):
         if not self.mail:
             return
-        event, sender, number = letter = self.mail.pop(self.dice.randrange(len(self.mail)))
+        event, sender, number, *epoch = letter = self.mail.pop(self.dice.randrange(len(self.mail)))
         if event != "failed" and self.dice.random() < 0.15:
             self.mail.append(letter)
         if event == "acknowledged":
@@ -157,7 +177,7 @@ class World:
                 self.held[number % self.LANES].pop(number, None)
         elif event == "processed" or sender in self.workers or sender in self.producers.values():
             self.workers.get(sender, set()).discard(number)
-            self.act(getattr(self.ledger, event)(sender, number))
+            self.act(getattr(self.ledger, event)(sender, number, *epoch), *epoch)
 
     def commit(self):
         if self.writing is None:
@@ -187,21 +207,27 @@ class World:
     def play(self):
         calm = [self.offer, self.carry, self.carry, self.commit]
         storm = [*calm * 5, self.lose_worker, self.lose_worker, self.lose_producer, self.restart_selector]
+        storm += [self.change] * 2
         for step in range(5000):
             self.stormy = step < 150
+            if not self.stormy and self.ledger.barrier is not None:
+                self.change()
             self.dice.choice(storm if self.stormy else calm)()
             if self.ledger.done and not any(self.held):
                 return
         pytest.fail("the run never ended")
 
 
-def test_every_slice_has_one_outcome_in_any_order_of_loss_delay_duplication_and_death():
-    fates = Counter()
+def test_every_slice_has_one_outcome_and_one_epoch_in_any_order_of_loss_delay_duplication_and_death():
+    fates, changed = Counter(), 0
     for seed in range(4000):
         world = World(seed)
         world.play()
         assert sorted(world.outcomes) == list(range(world.slices)), seed
         assert {n for n, fate in world.outcomes.items() if fate == "quarantined"} <= {World.POISON}, seed
         assert world.outcomes.get(World.POISON) != "processed", seed
+        assert world.decided_in == {number: world.epoch_of(number) for number in world.outcomes}, seed
         fates.update(world.outcomes.values())
+        changed += len(set(world.decided_in.values())) > 1
+    assert changed > 1000
     assert min(fates[fate] for fate in ("processed", "dropped", "quarantined")) > 300
