@@ -25,6 +25,7 @@ from flesim.consumers.store.epochs import Epoch
 from flesim.stream.data.outcome import TallyLayout
 from flesim.stream.delivery import protocol
 from flesim.stream.delivery.hub import Hub, Peer
+from flesim.stream.delivery.ledger import DEATHS_TO_SUSPECT
 from flesim.stream.delivery.process import Background
 from flesim.stream.errors import FlesimError
 
@@ -161,14 +162,17 @@ class Steering:
             for worker in workers - proposal.asked:
                 self._hub.send(worker, protocol.Prepare(epoch=epoch.number, revision=revision, change=proposal.change))
             proposal.asked |= workers
+            if not proposal.prepared and len(proposal.asked - workers) >= DEATHS_TO_SUSPECT:
+                return self._settle(proposal, "workers were lost while they prepared it, and none succeeded")
             if not proposal.prepared or any(map(self._hub.heard, workers - proposal.prepared)):
-                return
+                return None
         if self._accounting.slices.partitions > 1:
             proposal.step = "agreed"
             self._hub.answer(proposal.route, protocol.Agreed(epoch=epoch.number, first_slice=None))
         else:
             epoch_log.append_epoch(self._folder, epoch := self._held(proposal))
             self._made(proposal, epoch)
+        return None
 
     def _held(self, proposal: _Proposal) -> Epoch:
         """With the earliest first slice that this partition can give it."""

@@ -14,7 +14,6 @@ from flesim.launch.folder import SETTINGS, RunFolder
 from flesim.launch.request import ENDS, RunRequest
 from flesim.settings import RunSettings
 from flesim.stream.delivery.hub import differences
-from flesim.stream.delivery.settings import NetworkSettings
 from flesim.stream.errors import BadInput
 
 FREE = (*ENDS, "store", "device", "partition")
@@ -29,10 +28,9 @@ def repetition(run: Path, request: RunRequest) -> tuple[RunSettings, list[Epoch]
     first, named = folders[0], {key.partition(".")[0] for key in request.given}
     recorded = first.with_moved_files(first.settings())
     usual = ["overload.policy=block", *(["partition.index=0", "partition.count=1"] if len(folders) > 1 else [])]
+    network = request.own().network
     request = dataclasses.replace(request, config=str(first.path / SETTINGS), overrides=[*usual, *request.overrides])
-    settings = first.with_moved_files(request.settings())
-    if "network" not in named:
-        settings = settings.model_copy(update={"network": NetworkSettings()})
+    settings = first.with_moved_files(request.settings()).model_copy(update={"network": network})
     if not named & ENDS.keys():
         settings = settings.model_copy(update=_end(recorded, folders))
     history = first.epochs(settings, experiment_for(settings))

@@ -22,6 +22,7 @@ class CountingSettings(RunSettings):
     CHANGEABLE = ("load", "modulus", "warm_up_s")
 
     modulus: int = 4
+    """13 kills the process that checks it."""
     experiment: str = NAME
     report: bool = False
     per_slice: int = 100
@@ -113,6 +114,8 @@ class Counting:
         self.settings = settings
 
     def check(self):
+        if self.settings.modulus == 13:
+            os.kill(os.getpid(), signal.SIGKILL)
         if self.settings.modulus < 1:
             raise BadInput("the modulus must be positive")
 

@@ -51,11 +51,11 @@ def test_changes_outlast_kills_a_pause_and_a_resume_and_like_repeats_them(tmp_pa
             ("did you mean load.rate", ["load.rte=1"], {}),
             ("neither a positive rate", ["load.rate=-1"], {}),
             ("another secret", ["modulus=5"], {"secret_file": tmp_path / "other"}),
+            ("workers were lost while they prepared", ["modulus=13"], {}),
         ]:
             with pytest.raises(ChangeRefused, match=reason):
                 change(*overrides, **more)
 
-        launch.children[3].process.kill()
         change("modulus=5", "warm_up_s=0", "load.rate=8kHz", "load.shape=poisson")
         flows(folder, launch)
         launch.children[0].process.kill()

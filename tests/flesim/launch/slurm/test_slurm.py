@@ -34,7 +34,7 @@ def read(folder, name="summary.json"):
     return json.loads((folder / name).read_text()) if (folder / name).exists() else {}
 
 
-def test_two_partitions_are_watched_cancelled_and_resumed_and_equal_a_local_run(head, local, program, tmp_path):
+def test_two_partitions_are_watched_changed_cancelled_and_resumed_and_equal_a_local_run(head, local, program, tmp_path):
     out = tmp_path / "run %j 'a' $(touch ran) `touch ran`; é"
     partitions = [out / "partition-0", out / "partition-1"]
     submit = ["flesim", "submit", "--nodes=2", f"--out={out}"]
@@ -48,6 +48,7 @@ def test_two_partitions_are_watched_cancelled_and_resumed_and_equal_a_local_run(
     wait_for(lambda: all(read(each, "status.json")["collisions"]["processed"] for each in partitions), "some work")
     assert head.run("squeue", "--noheader", "--format=%N").stdout.strip() == "one,two"
     assert "Together" in head.run("flesim", "status", out).stdout
+    assert "Epoch 1" in head.run("flesim", "control", out, "--rate=150Hz", "--set=lines.lambda.share=0.5").stdout
 
     head.run("scancel", job)
     wait_for(lambda: not head.run("squeue", "--noheader").stdout, "the job's end")
@@ -59,6 +60,7 @@ def test_two_partitions_are_watched_cancelled_and_resumed_and_equal_a_local_run(
     merged, expected = read(out), read(local)
     assert (merged["status"], merged["partitions"]) == ("complete", 2)
     assert {key: merged[key] for key in DECIDED} == {key: expected[key] for key in DECIDED}
+    assert [epoch["changes"] for epoch in merged["epochs"]] == [{}, {"load.rate": 150, "lines.lambda.share": 0.5}]
     kept = [event for each in partitions for event in read_kept(each, "events")["event"].to_pylist()]
     assert sorted(kept) == read_kept(local, "events")["event"].to_pylist()
     assert "Partitions" in (out / "report.html").read_text()
