@@ -144,6 +144,7 @@ def stormy(out: Path, seed: int, changes: int) -> Iterator[Figure]:
     )
     summary, expected, found = first.summary(), decided(first), decided(again)
     for each, folder in ((expected, first), (found, again)):
+        del each["status"]  # The first was stopped, and its repetition ends by itself
         each["epochs"] = [(epoch["first_slice"], epoch["digest"]) for epoch in folder.summary()["epochs"]]
     print(f"{faults} faults: {summary['collisions']}, {summary['slices']}, digest {summary['digest']}")
     unaccounted = summary["collisions"]["offered"] - summary["collisions"]["processed"]
