@@ -23,7 +23,7 @@ from flesim.views.units import number
 COLOURS = ("#3f90da", "#f59a0b", "#bd1f01", "#832db6", "#2a9d6f", "#717581", "#a96b59", "#e76300", "#b9ac70", "#5cc4ca")
 GUIDE = "#5b6675"
 SIZE_INCHES = (6.0, 3.8)
-LOGIT_TICKS = (0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 0.9999, 0.99999)
+LOGIT_TICKS = (0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 0.9999)
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 STYLE: dict[Any, Any] = {
