@@ -23,7 +23,7 @@ def start(
     settings: Mapping[str, Any] | None = None,
     **named: Any,
 ) -> Run:
-    """Starts what `flesim run` runs, and returns while it goes on. The result has `wait`, `stop` and `status`.
+    """Starts what `flesim run` runs, and returns while it goes on. The result can `wait`, `control` and `stop`.
 
     Args:
         config: a preset or a TOML file. By default `minbias`.
@@ -46,7 +46,7 @@ def start(
     if {"events", "duration"} <= options.keys():
         raise BadInput("give events or duration, not both")
     request = RunRequest(None if config is None else as_config(config), (), options)
-    return Run(Launch(request.settings(resume, folder), folder, resume))
+    return Run(Launch(request.settings(resume, folder), folder, resume), as_options)
 
 
 def read_kept(

@@ -2,12 +2,15 @@
 
 import threading
 import time
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from flesim.consumers.selector.status import Status, Summary
+from flesim.consumers.store.epochs import Epoch
 from flesim.consumers.store.layout import MANIFEST
+from flesim.launch.control import ChangeRefused, change_run
 from flesim.launch.launcher import POLL_S, Launch
 from flesim.stream.errors import FlesimError
 
@@ -18,7 +21,9 @@ class Run:
     Leaving a `with` block stops it. If the program ends first, the run is killed, and can be resumed.
     """
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, as_options: Callable[..., Mapping[str, Any]]) -> None:
+        """`as_options` turns the arguments of `control` into settings by dotted key."""
+        self._as_options = as_options
         self.folder: Path = launch.folder.path
         self._launch, self._killed = launch, False
         self._error: BaseException | None = None
@@ -61,6 +66,22 @@ class Run:
     def status(self) -> Status | None:
         """What status.json holds, which is renewed twice a second. None until the selector has started."""
         return self._launch.status()
+
+    def control(self, settings: Mapping[str, Any] | None = None, *, paused: bool | None = None, **named: Any) -> Epoch:
+        """Changes its load, thresholds, prescales, lines or models, as `flesim control` does, and returns the epoch.
+
+        Settings are named as for `flesim.start`. A bad change raises BadInput, and the run goes on as it was.
+
+        Example:
+            run.control({"lines.lambda.prescale": 10}, rate="5kHz", model="bdt")
+            run.control(paused=True)
+        """
+        options = self._as_options(settings, named)
+        while self.is_running and self.status() is None:  # A selector may take any time to start
+            time.sleep(POLL_S)
+        if not self.is_running:
+            raise ChangeRefused(f"the run in {self.folder} has ended")
+        return change_run(self.folder, options, paused=paused)
 
     def wait(self, timeout: float | None = None) -> Summary:
         """What summary.json holds, once the run has ended. Raises FlesimError if it has failed.

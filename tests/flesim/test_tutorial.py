@@ -35,10 +35,13 @@ def test_the_notebook_has_under_20_lines_and_runs(tmp_path):
     assert f'model = "{tmp_path / "mine.zip"}"' in (tmp_path / "stream" / "settings.toml").read_text()
 
 
-def test_a_run_is_started_killed_resumed_stopped_and_compared_with_another(tmp_path, monkeypatch, capsys):
+def test_a_run_is_started_steered_killed_resumed_stopped_and_compared_with_another(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     quick = {"settings": {"report": False, "simulation": {"centrality": [0.5, 0.8]}}, "store": "candidates"}
     run = flesim.start(out="first", until_stopped=True, rate="2kHz", **quick)
+    assert run.control({"lines.lambda.prescale": 2}, rate="3kHz").number == 1
+    with pytest.raises(BadInput, match="seed"):
+        run.control(seed=5)
     follower = flesim.follow(run, "events")
     seen = next(follower)["event"].to_pylist()
     with pytest.raises(TimeoutError):
@@ -48,19 +51,25 @@ def test_a_run_is_started_killed_resumed_stopped_and_compared_with_another(tmp_p
     assert all(map(is_gone, pids)) and not run.is_running
     with pytest.raises(FlesimError, match="was killed"):
         run.wait()
+    with pytest.raises(BadInput, match="has ended"):
+        run.control(paused=True)
     seen += [event for table in follower for event in table["event"].to_pylist()]
     with flesim.start(out=run, resume=True) as run:
         follower = flesim.follow(run, "events", after=follower.position)
         seen += next(follower)["event"].to_pylist()
     seen += [event for table in follower for event in table["event"].to_pylist()]
     assert sorted(seen) == flesim.read_kept(run, "events")["event"].to_pylist()
-    assert len(seen) == run.wait()["events"]["kept"]
+    assert len(seen) == run.wait()["events"]["kept"] and len(run.wait()["epochs"]) >= 2
 
     (runs_of_0_1_0(tmp_path) / "complete").rename("<other>")
     command("compare", "first", "<other>", "--out", "both")
     results, page = json.loads(Path("both/results.json").read_text()), Path("both/report.html").read_text()
     assert results["differences"]["store.mode"] == {"first": "candidates", "<other>": "events"}
-    assert "seed" not in results["differences"] and results["figures"]["events.kept"]["first"] == len(seen)
+    assert (
+        results["differences"]["changes in epoch 1"]["first"]
+        and "seed" not in results["differences"]
+        and results["figures"]["events.kept"]["first"] == len(seen)
+    )
     assert "&lt;other&gt;" in page and "<other>" not in page and "decisions differ" in capsys.readouterr().out
     for words, cause in [(["first"], "2 to 10"), (["first", "both"], "not the folder of a run")]:
         with pytest.raises(BadInput, match=cause):

@@ -3,7 +3,7 @@
 import json
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from flesim.stream.data.channels import CHANNELS, bin_width, mass_edges
 from flesim.stream.errors import BadInput
 from flesim.views import plots
 from flesim.views.blocks import Block, Cell, Chapter, Table, Text
+from flesim.views.changes import describe_change
 from flesim.views.page import write_report
 from flesim.views.units import ABSENT, number, si, with_error
 
@@ -31,7 +32,7 @@ class RunComparison:
     runs: Mapping[str, FinishedRun]
     """By the name that the user gave."""
     settings: Mapping[str, Mapping[str, Any]]
-    """Each run's by dotted key, with flesim's version and the hashes of its files."""
+    """Each run's by dotted key, with flesim's version, the hashes of its files, and each change while it ran."""
 
     @classmethod
     def read(cls, paths: Sequence[Path]) -> RunComparison:
@@ -45,6 +46,9 @@ class RunComparison:
             recorded = {key: value.strip('"') for key, value in recorded.items()}
             runs[str(path)] = run
             settings[str(path)] = dict(_leaves(run.settings.model_dump(mode="json", by_alias=True))) | recorded
+            for epoch in run.changes:
+                change = f"from slice {epoch.first_slice:,}: {describe_change(epoch.model_dump())}"
+                settings[str(path)][f"changes in epoch {epoch.number}"] = change
         return cls(runs, settings)
 
     @property
@@ -120,7 +124,7 @@ def _farm(path: Path, folders: Sequence[Path]) -> FinishedRun:
         raise BadInput(f"the partitions of {path} have not been merged yet: run `flesim report {path}`")
     totals = reduce(operator.add, (part.totals for part in parts))
     timeline = merged_timeline([part.timeline for part in parts])
-    return FinishedRun(parts[0].settings, RunFolder(path).read(layout.SUMMARY), totals, timeline)
+    return replace(parts[0], summary=RunFolder(path).read(layout.SUMMARY), totals=totals, timeline=timeline)
 
 
 def _spectra(runs: Mapping[str, FinishedRun]) -> Iterator[Block]:
