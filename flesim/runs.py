@@ -64,7 +64,8 @@ def read_kept(
     Example:
         masses = flesim.read_kept("first", "candidates", columns=["mass", "weight"], filter=[("pdg", "==", 3122)])
     """
-    return for_pandas(reading.read_kept(as_path(run_dir, "run_dir"), table, _selection(columns, filter)))
+    selection = _CopyingSelection(*_selection(columns, filter))
+    return for_pandas(reading.read_kept(as_path(run_dir, "run_dir"), table, selection))
 
 
 def follow(
@@ -107,6 +108,17 @@ def follow(
     if isinstance(run, Run) and until == "ended":
         is_running = run.may_commit_more
     return Follower(as_path(run, "run"), table, selection, after, place, until, timeout, is_running, for_pandas)
+
+
+class _CopyingSelection(reading.Selection):
+    """Parquet's reader leaves each column in far more memory than it fills. A copy takes only its own size."""
+
+    def of(self, table: pa.Table, name: str) -> pa.Table:
+        rows = super().of(table, name)
+        if not len(rows):
+            return rows
+        columns = [pa.concat_arrays(column.chunks, pa.system_memory_pool()) for column in rows.columns]
+        return pa.Table.from_arrays(columns, schema=rows.schema)
 
 
 def _selection(columns: Any, filter: Any) -> reading.Selection:
