@@ -2,13 +2,13 @@
 
 TimeSlice ─ EventBuilder ─▶ TrackEvents ─ Finder ─▶ Found ─ Scoring ─▶ Found, with scores
 
-Hits pass two stages in front of these: TimeSlice ─ HitEventBuilder ─▶ HitEvents ─ Tracker ─▶ TrackEvents
-Digis pass one more in front of those: TimeSlice ─ HitFinder ─▶ TimeSlice, of hits
+A slice of hits first passes one more: TimeSlice ─ SliceTracker ─▶ TrackedSlice, which holds TrackEvents
+One of digis passes another in front of that: TimeSlice ─ HitFinder ─▶ TimeSlice, of hits
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from flesim.stream.data.hits import HitEvents
 from flesim.stream.data.timeslice import TimeSlice
 from flesim.stream.data.tracks import TrackEvents
 
+if TYPE_CHECKING:
+    from flesim.consumers.cbm.slice_tracker import TrackedSlice
+
 ChainInput = TimeSlice | HitEvents | TrackEvents
 
 
@@ -27,7 +30,7 @@ class Chain:
     """Not thread-safe: make one for each thread."""
 
     def __init__(self, finder: Finder, scoring: Scoring, front: Sequence[Stage[Any, Any]] = ()) -> None:
-        """The stages in `front` run first, and the last of them gives a slice of tracks, or their events."""
+        """The stages in `front` run first. The last gives a slice of tracks, their events or a TrackedSlice."""
         self.finder, self.scoring = finder, scoring
         self.stages: list[Stage[Any, Any]] = [*front, EventBuilder(finder.settings), finder, scoring]
 
@@ -40,11 +43,21 @@ class Chain:
             stage.warm_up()
 
     def run(self, data: ChainInput) -> Found:
-        found: Found = run_stages(self.stages, data, StageTimes())
-        return found
+        times = StageTimes()
+        built, tracked = self._events(data, times)
+        return with_tracking(run_stages(self.stages[-2:], built, times), tracked)
 
     def run_many(self, inputs: Iterable[ChainInput]) -> Iterator[Found]:
         return map(self.run, inputs)
+
+    def _events(self, data: ChainInput, times: StageTimes) -> tuple[TrackEvents, TrackedSlice | None]:
+        """All that comes before the finder."""
+        made = run_stages(self.stages[:-2], data, times)
+        return (made, None) if isinstance(made, TrackEvents) else (made.built, made)
+
+
+def with_tracking(found: Found, tracked: TrackedSlice | None) -> Found:
+    return found if tracked is None else replace(found, tracked=tracked, oversized=found.oversized | tracked.flagged)
 
 
 def run_stages(stages: Iterable[Stage[Any, Any]], data: Any, times: StageTimes) -> Any:
@@ -78,4 +91,4 @@ class SearchCounts:
         if self.skipped:
             yield f"{self.skipped:,} of {self.tracks:,} tracks were skipped for a NaN or an impossible covariance"
         if self.oversized:
-            yield f"{self.oversized:,} events were not searched: they exceed finder.max_tracks or finder.max_pairs"
+            yield f"{self.oversized:,} events were not searched: they exceed a limit, such as finder.max_tracks"

@@ -2,22 +2,25 @@
 
 from collections.abc import Mapping
 from operator import itemgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flesim.consumers.cbm.decays.finder import Found
 from flesim.consumers.cbm.kept import CANDIDATE_BYTES
-from flesim.consumers.cbm.tallies import COMPARED, DENOMINATORS, SELECTIONS, CbmTallies
+from flesim.consumers.cbm.tallies import COMPARED, DENOMINATORS, DIGI_FATES, SELECTIONS, CbmTallies
 from flesim.consumers.cbm.truth.matching import MatchedTruth
-from flesim.consumers.menu.counting import LineCounter, LineCounts
+from flesim.consumers.menu.counting import OFFERED, LineCounter, LineCounts
 from flesim.consumers.menu.decision import Decision
 from flesim.consumers.menu.tallies import Moments
 from flesim.stream.data.candidates import Candidates
 from flesim.stream.data.channels import BINS, CHANNELS, ROTATED_BINS, WINDOWS, bin_width
 from flesim.stream.data.truth import GHOST, LABELS, SIGNAL, TruthLevel
 from flesim.stream.kernels.compile import compiled, inline
+
+if TYPE_CHECKING:
+    from flesim.consumers.cbm.slice_tracker import TrackedSlice
 
 Sums = dict[str, NDArray[np.int64]]
 
@@ -90,6 +93,12 @@ def _fill_decays(
                 table[moment, channel, stage] = total
 
 
+def _tallied(values: NDArray[np.int32], size: int) -> NDArray[np.int64]:
+    """How often each number below `size` comes. For so few, comparing is quicker than np.bincount."""
+    small = values.astype(np.int8)
+    return np.array([np.count_nonzero(small == value) for value in range(size)], np.int64)
+
+
 _verdicts = itemgetter("standard", "accepted", "accepted_at_peak")
 
 
@@ -138,9 +147,27 @@ class Counter:
         counts = lines.counts
         for name, table in sums.items():
             counts |= self._of.weighting.counts(name, table)
+        if found.tracked is not None:
+            counts |= self._tracking(found.tracked)
+            # Noise between the events is offered too, and no byte twice
+            counts["menu_bytes"][OFFERED] = found.tracked.raw.core_bytes * self._of.weighting.one
         if truth.fates is not None:
             counts["collision_fates"] = truth.fates
         return LineCounts(lines.bytes_kept, counts)
+
+    def _tracking(self, tracked: TrackedSlice) -> Sums:
+        data, core, runs = tracked.with_hits.data, tracked.raw.core, tracked.hit_runs.offsets
+        station = data["hits"]["station"].to_numpy()[runs[0] : runs[-1]]
+        sums = {
+            "station_hits": _tallied(station, self._of.stations),
+            "wall_hits": np.array(core["wall_hits"].stop - core["wall_hits"].start),
+            "tracks_with_tof": np.array(np.count_nonzero(tracked.details["wall_hit"] >= 0)),
+        }
+        if "digi_fates" in data:
+            fates = data["digi_fates"]["fate"].to_numpy()[core["digis"]]
+            sums["digis"] = np.bincount(fates[fates.view(np.int8) != 0], minlength=len(DIGI_FATES))
+            sums["digis"][0] = len(fates) - sums["digis"].sum()
+        return sums
 
     def _sorted(self, channel: str, candidates: Candidates, truth: MatchedTruth) -> _Sorted:
         count = len(candidates["mass"])

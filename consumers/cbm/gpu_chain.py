@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flesim.consumers.cbm.chain import Chain, ChainInput, run_stages
+from flesim.consumers.cbm.chain import Chain, ChainInput, run_stages, with_tracking
 from flesim.consumers.cbm.decays.finder import Finder, Found
 from flesim.consumers.cbm.scoring import Scoring
 from flesim.consumers.cbm.stage import Stage, StageTimes
@@ -29,7 +29,7 @@ class GpuChain(Chain):
         from flesim.consumers.cbm.gpu_staging import StagingBuffer  # needs CuPy, which the finder has found
 
         super().__init__(finder, scoring, front)
-        self._xp, self._on_host, self._on_card = finder.device.xp, self.stages[:-2], self.stages[-2:]
+        self._xp, self._on_card = finder.device.xp, self.stages[-2:]
         copiers = ThreadPoolExecutor(min(MOST_COPIERS, usable_cores()))
         self._buffers, self._senders = [StagingBuffer(copiers) for _ in range(3)], ThreadPoolExecutor(2)
         self.batch_tracks = BATCH_TRACKS
@@ -41,11 +41,12 @@ class GpuChain(Chain):
     def run_many(self, inputs: Iterable[ChainInput]) -> Iterator[Found]:
         pieces, on_host = [], []
         for data in inputs:
-            on_host.append(StageTimes())
-            pieces.append(run_stages(self._on_host, data, on_host[-1]))
-        for found, times in zip(self._run_batches(pieces), on_host, strict=True):
+            built, tracked = self._events(data, times := StageTimes())
+            pieces.append(built)
+            on_host.append((times, tracked))
+        for found, (times, tracked) in zip(self._run_batches(pieces), on_host, strict=True):
             found.times.update(times)
-            yield found
+            yield with_tracking(found, tracked)
 
     def _run_batches(self, pieces: Sequence[TrackEvents]) -> Iterator[Found]:
         """While the card works on one batch, the next crosses the bus and the one after is pinned."""

@@ -2,7 +2,7 @@
 
 `events` has a row per kept event, `candidates` a row per candidate that a fired line counted, and `tracks`, a valid
 tracks table, the tracks of the events that are stored whole. A candidate names its tracks by their places within the
-event, from 0. A V⁰ has no bachelor: −1.
+event, from 0. A V⁰ has no bachelor: −1. From digis or hits, those events also keep their raw data.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,12 +12,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from flesim.consumers.cbm.decays.finder import Found
+from flesim.consumers.cbm.raw import RawData
 from flesim.consumers.cbm.truth.matching import Labels
 from flesim.consumers.menu.decision import Decision, Picked, records
 from flesim.consumers.menu.lines import Menu
 from flesim.stream.data.candidates import TRACK_ROWS, Candidates
 from flesim.stream.data.channels import CHANNELS
-from flesim.stream.data.columns import Columns
+from flesim.stream.data.columns import taken
 from flesim.stream.data.geometry import AXES, ORIGIN, Target
 from flesim.stream.data.tracks import PRIMARY_VERTEX, TRACKS, Events
 from flesim.stream.data.truth import LABELS
@@ -41,6 +43,10 @@ CANDIDATES = pa.schema(
 CANDIDATE_BYTES = sum(kind.byte_width for kind in CANDIDATES.types)
 TRACK_BYTES = sum(kind.byte_width for kind in TRACKS.types)
 
+DETAILS = pa.schema([("chi2", pa.float32()), ("ndf", pa.int32()), ("dedx", pa.float32())])
+"""What a track that was found in hits also has."""
+DETAIL_BYTES = sum(kind.byte_width for kind in DETAILS.types)
+
 _MEASURED = TRACKS.names[1:]
 _TRUTH = np.array([*LABELS, None], object)
 
@@ -55,6 +61,23 @@ def _copy_runs(source: NDArray[Any], starts: NDArray[np.int64], sizes: NDArray[n
         filled += len(part)
 
 
+def stored_sizes(found: Found) -> NDArray[np.int64]:
+    """Each event's bytes, if it is stored whole."""
+    tracks: NDArray[np.int64] = np.diff(found.events.offsets)
+    if found.tracked is None:
+        return tracks * TRACK_BYTES
+    return np.asarray(tracks * (TRACK_BYTES + DETAIL_BYTES) + found.tracked.raw.event_bytes)
+
+
+def offered_bytes(found: Found) -> int:
+    """Of the slice's core, at the level at which it came."""
+    return int(stored_sizes(found).sum()) if found.tracked is None else found.tracked.raw.core_bytes
+
+
+def _rows_of_runs(starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.asarray(np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes))
+
+
 class KeptTables:
     def __init__(
         self,
@@ -67,16 +90,18 @@ class KeptTables:
         truth: bool,
         copies: bool,
         simulated: bool,
+        tracked: bool = False,
     ) -> None:
         """`notes` record the field. The flags say whether the stream has track times, given vertices, truth and
-        replayed collisions, and whether its tracks are simulated, and so count from the target.
+        replayed collisions, whether its tracks are simulated, and so count from the target, and whether the chain
+        finds them itself.
         """
         notes, self.copies = {**notes, **target.notes}, copies
         self._target, self._track_origin = target, target if simulated else ORIGIN
         self._menu, self._times, self._vertices, self._truth = menu, times, vertices, truth
         fields = [("event", pa.int64()), *([("time", pa.float64())] * times)]
         fields += [(name, pa.float32()) for name in (*_MEASURED, *(PRIMARY_VERTEX * vertices))]
-        self._track_schema = with_notes(pa.schema(fields), notes)
+        self._notes, self._track_schema = notes, with_notes(pa.schema([*fields, *(DETAILS if tracked else ())]), notes)
         self._no_tracks = pa.RecordBatch.from_pylist([], self._track_schema)
         candidates = CANDIDATES.append(pa.field("truth", pa.string())) if truth else CANDIDATES
         self._candidate_schema = with_notes(candidates.with_metadata(menu.schema.metadata), notes)
@@ -89,8 +114,21 @@ class KeptTables:
     def events(self, decision: Decision, embedding: NDArray[np.float64] | None) -> pa.RecordBatch:
         return records(self._menu, decision, embedding)
 
-    def tracks(self, tracks: Columns, events: Events, decision: Decision, shift: int) -> pa.RecordBatch:
-        whole = decision.whole.nonzero()[0]
+    def raw(self, raw: RawData, decision: Decision, shift: int) -> dict[str, pa.RecordBatch]:
+        """Tables of digis or hits, of wall hits and of start times. A row that two events share is stored for each."""
+        whole, tables = decision.whole.nonzero()[0], {}
+        for name, (first, stop) in raw.windows.items():
+            sizes = stop[whole] - first[whole]
+            columns = raw.batches[name].columns(_rows_of_runs(first[whole], sizes))
+            columns["time"] = (columns["time"] + shift) / 1000
+            batch = pa.record_batch(
+                {"event": decision.identity[whole].repeat(sizes), **self._track_origin.absolute(columns)}
+            )
+            tables[name] = pa.record_batch(batch.columns, schema=with_notes(batch.schema, self._notes))
+        return tables
+
+    def tracks(self, found: Found, decision: Decision, shift: int) -> pa.RecordBatch:
+        tracks, events, whole = found.tracks, found.events, decision.whole.nonzero()[0]
         if not len(whole):
             return self._no_tracks
         starts = events.offsets[whole]
@@ -109,6 +147,8 @@ class KeptTables:
             unknown = np.full((len(whole), len(PRIMARY_VERTEX)), np.nan, np.float32)
             given = unknown if events.vertex is None else events.vertex[whole]
             columns += [values.repeat(sizes) for values in given.T]
+        if found.tracked is not None:
+            columns += taken(found.tracked.details, _rows_of_runs(starts, sizes), DETAILS.names).values()
         return pa.RecordBatch.from_arrays(columns, schema=self._track_schema)
 
     def candidates(

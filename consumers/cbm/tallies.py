@@ -21,6 +21,9 @@ WINDOW_TALLIES = {
 }
 """By the kind of pair that each counts."""
 LINE_STAGES = ("found", "passed")
+PARTICLE_CLASSES = ("fast_primaries", "slow_primaries", "fast_secondaries", "slow_secondaries", "v0_daughters", "all")
+PARTICLE_COUNTS = ("particles", "found", "clones")
+DIGI_FATES = ("used", "no_sensor", "repeated", "endless", "crowded")
 
 
 class CbmTallies:
@@ -32,7 +35,11 @@ class CbmTallies:
         embedded: bool,
         beam_rate_hz: float | None,
         rotated_share: float,
+        level: str = "tracks",
+        stations: int = 0,
     ) -> None:
+        """`stations` matters only where the `level` is digis or hits."""
+        self.level, self.stations = level, stations
         self.rotated_weight = 1 / rotated_share
         self.channels, self.menu, self.truth_level, self.beam_rate_hz = tuple(channels), menu, truth_level, beam_rate_hz
         self.weighting = Weighting(embedded)
@@ -55,7 +62,39 @@ class CbmTallies:
             [each for tally in tallies for each in self.weighting.tallies(tally)]
             for tallies in (self._weighted(), self._background())
         )
-        return [*plain, *weighted, *line_tallies(self.menu, self.weighting), *background]
+        return [*plain, *weighted, *line_tallies(self.menu, self.weighting), *background, *self._tracking()]
+
+    def _tracking(self) -> list[Tally]:
+        """What the stages in front of the finder count."""
+        if self.level == "tracks":
+            return []
+        stations = {"station": tuple(str(station + 1) for station in range(self.stations))}
+        tallies = [
+            Tally("station_hits", "Hits, fakes included, by station from 1.", stations),
+            Tally("wall_hits", "Hits in the time-of-flight wall."),
+            Tally("tracks_with_tof", "Tracks that were matched to a hit in the wall."),
+        ]
+        if self.level == "digis":
+            tallies += [Tally("digis", "Digis, by whether they were used or why not.", {"fate": DIGI_FATES})]
+        if self.truth_level is TruthLevel.FULL:
+            particles = {"particles": PARTICLE_CLASSES, "count": PARTICLE_COUNTS}
+            tallies += [
+                Tally("tracked_particles", "Reconstructable particles, those found, and clones.", particles, once=True),
+                Tally(
+                    "track_matches",
+                    "Tracks, by whether they are a particle's.",
+                    {"truth": ("matched", "ghost")},
+                    once=True,
+                ),
+                Tally("hit_matches", "Hits, by whether they are a particle's.", {"truth": ("real", "fake")}, once=True),
+                Tally(
+                    "wall_matches",
+                    "Times of flight, by whether the hit is the track's.",
+                    {"truth": ("right", "wrong")},
+                    once=True,
+                ),
+            ]
+        return tallies
 
     def _background(self) -> list[Tally]:
         """What the estimates without truth need, beyond the candidates in the peak and the sidebands."""

@@ -10,8 +10,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from flesim.producers.cbm.settings import LONGEST_SLICE_S, BeamSettings, SimulationSettings
+from flesim.producers.cbm.settings import LONGEST_SLICE_S, BeamSettings, Level, SimulationSettings
 from flesim.producers.cbm.spectra import CENTRAL_ACCEPTED, size_at
+from flesim.stream.data.sensors import STRIPS, sensors_of
 from flesim.stream.data.timeslice import EARLIEST_PS, LATEST_PS
 from flesim.stream.data.tracks import OVERLAP_PS, SLICE_TRACKS
 from flesim.stream.errors import BadInput
@@ -128,8 +129,12 @@ class PoissonArrivals:
         return START_PS + block * self._block_ps + np.clip(offsets, 0, self._block_ps - 1)
 
 
-MOST_SLICE_TRACKS = 2_000_000
+MOST_SLICE_TRACKS = {"tracks": 2_000_000, "hits": 250_000, "digis": 350_000}
 MOST_COLLISIONS = 10**11
+DIGIS_PER_TRACK = 50
+"""Roughly: it only sizes slices and batches."""
+READ_OUT_PS, NOISE_DRAWN_PS = 300_000, 3_500_000
+"""Without pile-up: how long the read-out is on for each collision, and about how long its noise is simulated for."""
 
 
 def tracks_per_collision(settings: SimulationSettings) -> float:
@@ -137,18 +142,33 @@ def tracks_per_collision(settings: SimulationSettings) -> float:
     return CENTRAL_ACCEPTED * float(size_at(np.linspace(*settings.centrality_range)).mean())
 
 
+def noise_per_collision(settings: SimulationSettings, arrivals: Arrivals, drawn: bool = False) -> float:
+    """The digis of noise that are read out, or all that must be drawn for them."""
+    detector, on_ps = settings.detector, arrivals.mean_gap_ps
+    if not settings.beam.pile_up:
+        on_ps = min(on_ps, NOISE_DRAWN_PS if drawn else READ_OUT_PS)
+    alive = ~np.isin(sensors_of(detector).station + 1, () if drawn else detector.dead_stations)
+    return detector.front_end.noise_rate * 1e-12 * 2 * STRIPS * int(alive.sum()) * on_ps
+
+
 class BeamPlan:
     """Slices of one length. A collision is counted in the slice whose core holds its time."""
 
     def __init__(
-        self, settings: SimulationSettings, seed: int, collisions: int | None, tracks: int = SLICE_TRACKS
+        self,
+        settings: SimulationSettings,
+        seed: int,
+        collisions: int | None,
+        tracks: int = SLICE_TRACKS,
+        level: Level = "tracks",
     ) -> None:
-        """`tracks` sizes the slices, unless the settings give their length."""
+        """`tracks` sizes the slices, unless the settings give their length. Noise counts as tracks of as many digis."""
         self.arrivals = arrivals_of(settings.beam, seed)
-        tracks_per_ps = tracks_per_collision(settings) / self.arrivals.mean_gap_ps
+        noise = noise_per_collision(settings, self.arrivals, drawn=True) / DIGIS_PER_TRACK if level == "digis" else 0.0
+        tracks_per_ps = (tracks_per_collision(settings) + noise) / self.arrivals.mean_gap_ps
         self.length_ps = round(1e12 * (settings.slice_length or min(tracks / tracks_per_ps / 1e12, LONGEST_SLICE_S)))
-        if self.length_ps * tracks_per_ps > MOST_SLICE_TRACKS:
-            longest_us = MOST_SLICE_TRACKS / tracks_per_ps / 1e6
+        if self.length_ps * tracks_per_ps > MOST_SLICE_TRACKS[level]:
+            longest_us = MOST_SLICE_TRACKS[level] / tracks_per_ps / 1e6
             raise BadInput(f"slice_length makes slices of over 200 MB; this beam allows at most {longest_us:.0f}us")
         most = min(MOST_COLLISIONS, int(LATEST_PS / 2 / self.arrivals.mean_gap_ps))
         if collisions is not None and collisions > most:

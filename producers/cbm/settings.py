@@ -1,5 +1,6 @@
 """The beam, the collisions and the detector, as a user may change them."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -7,11 +8,15 @@ from pydantic import Field, field_validator, model_validator
 from flesim.producers.cbm.spectra import CENTRALITY_CLASSES, SPECTRA
 from flesim.stream.data.geometry import TrackerGeometry
 from flesim.stream.data.sensors import LORENTZ_CM_PER_TESLA, FrontEnd
+from flesim.stream.data.wall import WallGeometry
 from flesim.stream.settings import Hertz, Seconds, Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Yield = Annotated[float, Field(ge=0, le=2000)]
 LorentzShift = Annotated[float, Field(ge=-100, le=100)]
+
+Level = Literal["digis", "hits", "tracks"]
+"""Where the simulation stops and the reconstruction starts."""
 
 LONGEST_SLICE_S = 0.25
 
@@ -56,15 +61,13 @@ class TrackingSettings(Section):
     """The σ by which a fake misses the target."""
 
 
-class TimeOfFlightSettings(Section):
-    distance_cm: float = Field(default=720.0, gt=0, le=5000)
-    """From the target to the wall."""
-    resolution_ps: float = Field(default=77.0, ge=0, le=10_000)
-    """Of the time of flight, the start time's share included."""
+class TimeOfFlightSettings(WallGeometry):
     efficiency: Fraction = 0.63
-    """Chance that a particle which heads for the wall, and lives that long, gets there and is matched to a hit."""
+    """Chance that a particle which heads for the wall, and lives that long, gets there and leaves a hit."""
     mismatched: Fraction = 0.025
-    """Share of matches that are to another particle's hit."""
+    """For the parametrised tracks: the share of matches that are to another particle's hit."""
+    strays: Fraction = 0.8
+    """For hits and digis: the chance that such a particle also makes a late hit nearby, through a secondary."""
 
 
 class SiliconSettings(Section):
@@ -92,6 +95,11 @@ class FrontEndSettings(FrontEnd):
     """Signals on one channel add up if they are closer than this."""
     dead_time_ns: float = Field(default=800.0, ge=0, le=5000)
     """After every signal over the threshold, recorded or not. It is never shorter than `shaping_ns`."""
+
+    @property
+    def noise_rate(self) -> float:
+        """Of one channel's noise digis, in Hz."""
+        return self.zero_noise_rate * math.exp(-((self.threshold_e / self.noise_e) ** 2) / 2) if self.noise_e else 0.0
 
     @model_validator(mode="after")
     def _above_the_noise(self) -> Self:

@@ -23,7 +23,7 @@ from flesim.stream.data.columns import Array, Columns
 from flesim.stream.data.field import Field
 from flesim.stream.data.hashing import mix
 from flesim.stream.data.timeslice import TimeSlice
-from flesim.stream.data.tracks import LONG_SLICE_TRACKS, OVERLAP_PS, SLICE_TRACKS
+from flesim.stream.data.tracks import LONG_SLICE_TRACKS, OVERLAP_PS
 from flesim.stream.data.truth import Origin
 from flesim.stream.kernels.simd import WIDTH
 
@@ -183,33 +183,14 @@ class Simulation(Collider):
             count,
         )
 
-
-class BeamSource:
-    """One for each thread. A generator's file ends the stream, if `collisions` does not end it first."""
-
-    def __init__(
-        self,
-        settings: SimulationSettings,
-        field: Field,
-        seed: int,
-        collisions: int | None,
-        generator: Generator | None = None,
-        tracks: int = SLICE_TRACKS,
-    ) -> None:
-        if generator is not None:
-            collisions = len(generator) if collisions is None else min(collisions, len(generator))
-        self.plan = BeamPlan(settings, seed, collisions, tracks)
-        self._simulation = Simulation(settings, field, seed, generator)
-        self._truth = settings.truth
-
-    def make(self, number: int) -> TimeSlice:
-        start, stop = self.plan.core(number)
+    def time_slice(self, number: int, plan: BeamPlan) -> TimeSlice:
+        start, stop = plan.core(number)
         earliest, latest = start - OVERLAP_PS, stop + OVERLAP_PS
-        numbers = self.plan.between(earliest - TRACK_TIME_LIMIT_PS, latest + TRACK_TIME_LIMIT_PS)
-        times = self.plan.arrivals.times(numbers.start, numbers.stop)
+        numbers = plan.between(earliest - TRACK_TIME_LIMIT_PS, latest + TRACK_TIME_LIMIT_PS)
+        times = plan.arrivals.times(numbers.start, numbers.stop)
         in_core = (times >= start) & (times < stop)
-        batch = self._simulation.batch(numbers.start, times, self._truth)
-        if self._truth:
+        batch = self.batch(numbers.start, times, self._settings.truth)
+        if self._settings.truth:
             batch.truth["collisions"]["in_core"] = in_core
 
         order = stable_order(batch.time - batch.time.min(initial=latest))

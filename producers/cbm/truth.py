@@ -31,8 +31,9 @@ class TruthTables:
     def __init__(self, particles: Particles, count: int, species: SpeciesTable, tracked: Array) -> None:
         self._particles, self._species, self._count, self._tracked = particles, species, count, tracked
         self._pdg = species.pdg.take(particles.kind[:count])
-        self._track = np.full(count, -1, np.int32)
-        self._track[tracked] = np.arange(len(tracked), dtype=np.int32)
+        self.track = np.full(count, -1, np.int32)
+        """By particle: its place in `tracked`."""
+        self.track[tracked] = np.arange(len(tracked), dtype=np.int32)
         self._decays = self._sought_decays()
         self._decay = np.full(count, -1, np.int32)
         self._decay[self._decays] = np.arange(len(self._decays))
@@ -85,9 +86,9 @@ class TruthTables:
             "mother": mother,
             "mother_pdg": look_up(self._pdg, mother, 0),
             "mother_row": look_up(self._decay, mother),
-            "track_pos": self._track[positive],
-            "track_neg": self._track[negative],
-            "track_bachelor": np.where(cascade, self._track[second], -1),
+            "track_pos": self.track[positive],
+            "track_neg": self.track[negative],
+            "track_bachelor": np.where(cascade, self.track[second], -1),
             "pt": pt,
             "rapidity": np.arcsinh(pz / np.hypot(pt, self._species.mass[particles.kind[rows]])),
             "weight": run_weights[np.searchsorted(run_ends, primary, side="right")],
@@ -115,7 +116,7 @@ class TruthTables:
             "pdg": self._pdg[rows],
             "mother": mother,
             "mother_pdg": look_up(self._pdg, mother, 0),
-            "track": self._track[rows],
+            "track": self.track[rows],
             "origin": particles.origin[rows],
             "in_acceptance": particles.seen[rows] >= ACCEPTED,
         }

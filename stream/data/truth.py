@@ -74,6 +74,15 @@ generator's file. `accepted` counts the charged particles in the acceptance, and
 mean is 1, and an event weighs the product of its collisions' weights.
 """
 
+SEEN_PARTICLES = TRACK_TRUTH.append(pa.field("p", pa.float32()))
+"""`particles`, in place of `tracks` in a slice of digis or hits: those that cross a sensor. `p` holds at birth.
+
+There the decays' `track_*` are rows of this batch. Nothing is `reconstructed` yet, and no collision has `tracks`.
+"""
+
+OWNERS = pa.schema([("particle", pa.int32())])
+"""`digis`, `hits` and `wall_hits`: for each row of the slice's batch of that name, a row of `particles`."""
+
 AT_FIRST_HIT = ("hit_x", "hit_y", "hit_tx", "hit_ty")
 """A particle's true state at its track's first hit; NaN without a track."""
 

@@ -3,7 +3,7 @@
 import functools
 
 from flesim.producers.cbm.settings import SimulationSettings
-from flesim.producers.cbm.simulation import BeamSource
+from flesim.producers.cbm.source import BeamSource
 from flesim.stream.data.field import Dipole
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,9 @@ from flesim.stream.data.tracks import TRACKS, Events, TrackEvents
 from flesim.stream.errors import BadInput
 from flesim.stream.kernels.device import Workspace, open_device
 from flesim.stream.kernels.lanes import F
+
+if TYPE_CHECKING:
+    from flesim.consumers.cbm.slice_tracker import TrackedSlice
 
 _TRACK_COLUMNS = TRACKS.names
 V0_WINDOW = 0.0045
@@ -47,6 +51,8 @@ class Found:
     times: StageTimes
     rotated: dict[str, Candidates] = field(default_factory=dict)
     """Pairs with a rotated daughter, once the chain has scored them and taken them out of `candidates`."""
+    tracked: TrackedSlice | None = None
+    """Where the chain found the tracks itself."""
 
 
 class Finder:

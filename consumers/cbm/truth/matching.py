@@ -1,6 +1,6 @@
 """A slice's truth, matched to its scored candidates: whether each is signal, physical background or a ghost."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -92,12 +92,12 @@ class MatchedTruth:
     def of_slice(cls, time_slice: TimeSlice, level: TruthLevel, found: Found) -> Self:
         """Its columns and row numbers are checked before a kernel sees them."""
         batches, tracks = time_slice.truth, len(found.tracks["time"])
-        tables = {name: _read(batches, name) for name in (_NEEDED if level is TruthLevel.FULL else ("tracks",) * level)}
+        names = _NEEDED if level is TruthLevel.FULL else ("tracks",) * level
+        tables = {name: checked_truth(batches, name, *_NEEDED[name]) for name in names}
         if level and batches["tracks"].num_rows != tracks:
             raise BadInput(f"the slice has {tracks} tracks, but truth for {batches['tracks'].num_rows}")
         for name, column, target, least in _REFERENCES if level is TruthLevel.FULL else ():
-            if not _is_within(tables[name][column], least, batches[target].num_rows):
-                raise BadInput(f"the truth's {name}.{column} names a row that {target} does not have")
+            require_rows(tables[name][column], least, batches[target].num_rows, f"{name}.{column}", target)
         return cls(tables, level, found)
 
     def true_decays(self, channel: str, candidates: Candidates) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -126,15 +126,21 @@ class MatchedTruth:
         return label_pairs(candidates, decay_channel, tracks["mc_pdg"], tracks["mc_mother"], tracks["mc_mother_pdg"])
 
 
-def _read(batches: Mapping[str, pa.RecordBatch], name: str) -> Columns:
-    schema, needed = _NEEDED[name]
+def require_rows(rows: Integers, least: int, stop: int, column: str, target: str) -> None:
+    if not _is_within(rows, least, stop):
+        raise BadInput(f"the truth's {column} names a row that {target} does not have")
+
+
+def checked_truth(
+    batches: Mapping[str, pa.RecordBatch], name: str, schema: pa.Schema, needed: Sequence[str] | None = None
+) -> Columns:
     if name not in batches or not batches[name].schema.equals(schema):
         raise BadInput(f"the slice's truth needs a batch `{name}` with the columns {', '.join(schema.names)}")
     return columns_of(batches[name], needed)
 
 
 @compiled
-def _is_within(rows: NDArray[np.int32], least: int, stop: int) -> bool:
+def _is_within(rows: Integers, least: int, stop: int) -> bool:
     inside = True
     for place in range(len(rows)):
         inside &= (rows[place] >= least) & (rows[place] < stop)

@@ -176,21 +176,25 @@ class TrackingTally:
             self._open_residuals = self._open_residuals[:, np.isin(self._open_residuals[0], self._open["key"])]
 
     def _count(self, particles: Columns) -> None:
-        stations = particles["stations"]
-        particles = taken(particles, (stations & (stations >> 1) & (stations >> 2) & (stations >> 3)) != 0)
+        particles = taken(particles, crosses_enough(particles["stations"]))
         if "mc_p" in particles and len(particles["key"]):
             key, bins = self._open_residuals
             counted = np.isin(key, particles["key"][particles["mc_p"] > SLOWEST_GEV])
             self._residuals += np.bincount(bins[counted], minlength=RESIDUAL_BINS)
-        self._counts["hits"].update(_counted(particles))
+        self._counts["hits"].update(particle_counts(particles))
         if self._particles is not None:
             if (rows := self._particles.rows_of(particles["key"])) is None:
                 self.lacks_particles = True
             else:
-                self._counts["particles"].update(_counted(particles | taken(self._particles.described, rows)))
+                self._counts["particles"].update(particle_counts(particles | taken(self._particles.described, rows)))
 
 
-def _counted(particles: Columns) -> dict[tuple[str, str], int]:
+def crosses_enough(stations: Array) -> Array:
+    """Whether four consecutive bits are set."""
+    return np.asarray((stations & (stations >> 1) & (stations >> 2) & (stations >> 3)) != 0)
+
+
+def particle_counts(particles: Columns) -> dict[tuple[str, str], int]:
     """Of particles that cross enough stations."""
     tracks, classes = particles["tracks"], {}
     every = np.ones(len(tracks), bool)

@@ -9,9 +9,10 @@ from flesim.analysis.values import as_strict_json
 from flesim.consumers.cbm.tallies import CbmTallies
 from flesim.consumers.menu.lines import Menu
 from flesim.experiments.cbm.figures import CbmFigures
-from flesim.experiments.cbm.models import IDENTIFIER, check_positions, load_models, make_chain, model_paths
+from flesim.experiments.cbm.models import IDENTIFIER, Names, check_positions, load_models, make_chain, model_paths
 from flesim.experiments.cbm.settings import CbmSettings, check_thresholds
 from flesim.models import model_path
+from flesim.stream.data.field import Field
 from flesim.stream.data.geometry import ORIGIN, Target
 from flesim.stream.data.outcome import Counts, Processor, Tally
 from flesim.stream.data.timeslice import Plan, Source
@@ -27,6 +28,7 @@ from flesim.views.blocks import Chapter
 if TYPE_CHECKING:
     from flesim.consumers.cbm.chain import Chain
     from flesim.consumers.cbm.kept import KeptTables
+    from flesim.consumers.cbm.stage import Stage
     from flesim.producers.generators.file import GeneratorFile
     from flesim.producers.table import TableStream
 
@@ -93,13 +95,17 @@ class Cbm:
             return CbmTallies(self.settings.channels, menu, truth_level, False, None, rotated_share)
         truth_level = TruthLevel.FULL if simulation.truth else TruthLevel.NONE
         embedded = any(simulation.embedding.values())
-        return CbmTallies(self.settings.channels, menu, truth_level, embedded, simulation.beam.rate, rotated_share)
+        tracking = self.settings.level, len(simulation.detector.stations_cm)
+        rate = simulation.beam.rate
+        return CbmTallies(self.settings.channels, menu, truth_level, embedded, rate, rotated_share, *tracking)
 
     def check(self) -> None:
         from flesim.consumers.cbm.scoring import scorers
 
         if self.settings.input is not None and any(self.settings.simulation.embedding.values()):
             raise BadInput("simulation.embedding raises the yields of flesim's own collisions: it cannot go with input")
+        if self.table is not None and self.settings.level != "tracks":
+            raise BadInput(f"{self.settings.input} holds tracks, so it cannot go with level = {self.settings.level}")
         models, identifier = load_models(self.settings.model_names)
         scorers(models, identifier)
         check_thresholds(self.settings)
@@ -132,23 +138,44 @@ class Cbm:
             return self._table_stream(collisions)
         from flesim.producers.cbm.plan import BeamPlan
 
-        return BeamPlan(self.settings.simulation, self.settings.seed, self._available(collisions), self._slice_tracks)
+        settings, collisions = self.settings, self._available(collisions)
+        return BeamPlan(settings.simulation, settings.seed, collisions, self._slice_tracks, settings.level)
 
     def source(self, collisions: int | None) -> Source:
         if self.table is not None:
             return self._table_stream(collisions)
-        from flesim.producers.cbm.simulation import BeamSource
+        from flesim.producers.cbm.source import BeamSource
 
-        field, seed = self.field.build(self.target), self.settings.seed
-        return BeamSource(
-            self.settings.simulation, field, seed, self._available(collisions), self.generator, self._slice_tracks
-        )
+        settings, field, collisions = self.settings, self.field.build(self.target), self._available(collisions)
+        sizes = self._slice_tracks, settings.level
+        return BeamSource(settings.simulation, field, settings.seed, collisions, self.generator, *sizes)
 
-    def chain(self, rotate: bool = False) -> Chain:
-        """A table's slices have its own coordinates. The simulation's count from the target."""
+    def chain(self, rotate: bool = False, names: Names | None = None) -> Chain:
+        """A table's slices have its own coordinates. The simulation's count from the target.
+
+        `names` replaces the settings' channels and models, with their own thresholds.
+        """
         settings, field = self.settings if self.settings.target else self.placed, self.field.build(self.target)
-        thresholds, target = {"lambda": settings.threshold}, ORIGIN if self.table is None else self.target
-        return make_chain(settings.finder, field, settings.model_names, settings.device, thresholds, target, rotate)
+        thresholds, target = (
+            {} if names else {"lambda": settings.threshold},
+            ORIGIN if self.table is None else self.target,
+        )
+        names, front = names or settings.model_names, self._front(field, target)
+        return make_chain(settings.finder, field, names, settings.device, thresholds, target, rotate, front)
+
+    def _front(self, field: Field, target: Target) -> list[Stage[Any, Any]]:
+        """The stages that bring the level's slices to tracks."""
+        if (settings := self.settings).level == "tracks":
+            return []
+        from flesim.consumers.cbm.hits.finder import HitFinder
+        from flesim.consumers.cbm.slice_tracker import SliceTracker
+        from flesim.consumers.cbm.time_of_flight import WallMatcher
+        from flesim.consumers.cbm.tracking.tracker import Tracker
+
+        sensors, tracker = settings.for_the_detector(settings.hit_finder), settings.for_the_detector(settings.tracker)
+        matcher = WallMatcher(settings.simulation.detector.tof, sensors.stations_cm[-1], field, target)
+        hit_finder = [HitFinder(sensors, field, target)] if settings.level == "digis" else []
+        return [*hit_finder, SliceTracker(Tracker(tracker, field, target), matcher, settings.finder)]
 
     def kept_tables(self) -> KeptTables:
         from flesim.consumers.cbm.kept import KeptTables
@@ -156,6 +183,7 @@ class Cbm:
         columns = ("time",) if self.table is None else self.table.types
         has = {"times": "time" in columns, "vertices": "pv_x" in columns, "truth": bool(self.counted.truth_level)}
         has |= {"copies": self.settings.replay.enabled, "simulated": self.table is None}
+        has |= {"tracked": self.settings.level != "tracks"}
         return KeptTables(self.counted.menu, field_notes(self.field), self.target, **has)
 
     def processor(self) -> Processor:

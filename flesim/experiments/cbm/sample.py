@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from flesim.consumers.cbm.chain import Chain, SearchCounts
 from flesim.consumers.cbm.decays.finder import Found
-from flesim.consumers.cbm.kept import TRACK_BYTES
+from flesim.consumers.cbm.kept import offered_bytes, stored_sizes
+from flesim.consumers.cbm.processor import matched_truth
 from flesim.consumers.cbm.truth.matching import MatchedTruth
 from flesim.experiments.cbm import Cbm
 from flesim.experiments.cbm.settings import CbmSettings
@@ -29,6 +30,7 @@ class Examined:
     time_slice: TimeSlice
     found: Found
     truth: MatchedTruth
+    tracking: Columns
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Sample:
 
     collisions: int
     events: Columns
-    """`identity`, `tracks`, `oversized` and `weight`, which is 1 without embedding."""
+    """`identity`, `tracks`, `bytes` if stored whole, `oversized` and `weight`, which is 1 without embedding."""
     candidates: Mapping[str, Columns]
     """By channel: the chain's columns, with `event_row` a row of `events`, and `weight`. With truth also `truth`, and
     each track's `mc_pdg_*`, `mc_mother_pdg_*` and `origin_*`. Signal has `true_pt`, `true_rapidity` and `centrality`.
@@ -47,11 +49,14 @@ class Sample:
     collision_fates: Mapping[str, int]
     rotated: Mapping[str, Columns]
     """By channel, if the chain makes them: pairs with a rotated daughter. `event_row` is a row of `events`."""
+    offered_bytes: float
+    """At the level at which the slices came."""
+    tracking: Columns
+    """From digis or hits, with truth: the tallies that judge the tracker."""
 
     @property
     def event_bytes(self) -> NDArray[np.int64]:
-        sizes: NDArray[np.int64] = self.events["tracks"] * TRACK_BYTES
-        return sizes
+        return self.events["bytes"]
 
 
 def examine(settings: CbmSettings, collisions: int | None, chain: Chain | None = None) -> Iterator[Examined]:
@@ -65,7 +70,8 @@ def examine(settings: CbmSettings, collisions: int | None, chain: Chain | None =
     for number in range(slices):
         time_slice = source.make(number)
         found = chain.run(time_slice)
-        yield Examined(time_slice, found, MatchedTruth.of_slice(time_slice, experiment.counted.truth_level, found))
+        time_slice, truth, tracking = matched_truth(time_slice, experiment.counted.truth_level, found)
+        yield Examined(time_slice, found, truth, tracking)
 
 
 def collect(
@@ -89,9 +95,14 @@ def collect(
     rotated: dict[str, list[Columns]] = defaultdict(list)
     fates: Counter[str] = Counter()
     done = events_before = 0
+    offered, tracking = 0.0, defaultdict[str, Any](int)
     searched = SearchCounts()
     for part in examine(settings, collisions, chain):
         events.append(_events(part))
+        weighted = part.found.tracked is None  # Raw data are counted by time, and not by event
+        offered += events[-1]["weight"] @ events[-1]["bytes"] if weighted else offered_bytes(part.found)
+        for name, counts in part.tracking.items():
+            tracking[name] += counts
         searched.add(SearchCounts.of(part.found))
         for channel in part.found.candidates:
             chain.scoring.add_features(part.found, channel, features)
@@ -120,6 +131,8 @@ def collect(
         {channel: joined(parts) for channel, parts in decays.items()},
         dict(fates),
         {channel: joined(parts) for channel, parts in rotated.items()},
+        offered,
+        dict(tracking),
     )
 
 
@@ -128,6 +141,7 @@ def _events(part: Examined) -> Columns:
     return {
         "identity": part.found.events.identity.copy(),
         "tracks": np.diff(part.found.events.offsets),
+        "bytes": stored_sizes(part.found),
         "oversized": part.found.oversized.copy(),
         "weight": np.ones(len(part.found.events)) if weight is None else weight,
     }

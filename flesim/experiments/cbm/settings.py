@@ -7,11 +7,11 @@ from typing import Any, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
-from flesim.consumers.cbm.settings import FinderSettings
+from flesim.consumers.cbm.settings import FinderSettings, HitFinderSettings, TrackerSettings
 from flesim.consumers.menu.lines import Line, Lines
 from flesim.experiments.cbm.models import model_paths
 from flesim.models import ModelName
-from flesim.producers.cbm.settings import SimulationSettings
+from flesim.producers.cbm.settings import Level, SimulationSettings
 from flesim.producers.generators.settings import GeneratorSettings
 from flesim.settings import ExtraSettings, RunSettings
 from flesim.stream.data.channels import CHANNELS, sideband_range
@@ -21,15 +21,20 @@ from flesim.stream.data.tracks import LONG_SLICE_TRACKS, SLICE_TRACKS
 from flesim.stream.errors import BadInput
 from flesim.stream.io.fields import FieldSettings
 from flesim.stream.io.files import file_hash
+from flesim.stream.settings import Section
 
 HEAVY_LOAD_HZ = 50e3
 LEAST_SLICE_TRACKS = 100
+RAW_SLICE_TRACKS = 20_000
+"""From digis or hits: 10 MB, of which the overlaps are a twentieth at 10 MHz."""
 TYPICAL_COLLISION_TRACKS = 100
 
 
 class CbmSettings(RunSettings):
     input: Path | None = None
     """A tracks table to stream, or a UrQMD, OSCAR or HepMC3 file whose collisions go through the simulated detector."""
+    level: Level = "tracks"
+    """Where producers stop and workers start: at the raw `digis`, at `hits`, or at the fast simulation's `tracks`."""
     check_input: bool = True
     """Refuse an input that cannot be what it is taken for. Turn it off to study a wrong calibration on purpose."""
     model: ModelName = "default"
@@ -41,11 +46,13 @@ class CbmSettings(RunSettings):
     models: dict[str, ModelName] = Field(default={})
     """The other channels' classifiers, by channel. One that is not named has `default`."""
     slice_tracks: int | None = Field(default=None, ge=LEAST_SLICE_TRACKS, le=1_000_000)
-    """About how many tracks a slice holds. By default 30,000; 90,000 for a heavy load, fewer for a light one."""
+    """About how many tracks a slice holds. By default it follows the load and the level, up to 90,000."""
     simulation: SimulationSettings = SimulationSettings()
     generator: GeneratorSettings = GeneratorSettings()
     field: FieldSettings = FieldSettings()
     target: Target | None = None
+    hit_finder: HitFinderSettings = HitFinderSettings()
+    tracker: TrackerSettings = TrackerSettings()
     finder: FinderSettings = FinderSettings()
     lines: Lines = Field(default={"lambda": Line()})
     """The trigger menu: a table for each line, by its name."""
@@ -68,10 +75,18 @@ class CbmSettings(RunSettings):
         if self.slice_tracks:
             return self.slice_tracks
         if self.partition.count > 1:
-            return LONG_SLICE_TRACKS
+            return LONG_SLICE_TRACKS if self.level == "tracks" else RAW_SLICE_TRACKS
         is_heavy = (self.load.rate_hz or HEAVY_LOAD_HZ) >= HEAVY_LOAD_HZ
         usual = LONG_SLICE_TRACKS if is_heavy and self.extra == ExtraSettings() else SLICE_TRACKS
+        usual = usual if self.level == "tracks" else RAW_SLICE_TRACKS
         return max(round(min(usual, self.most_slice_rows(TYPICAL_COLLISION_TRACKS))), LEAST_SLICE_TRACKS)
+
+    def for_the_detector[Own: Section](self, settings: Own) -> Own:
+        """A stage's settings. One that describes the detector, and is at its default, follows the simulation."""
+        detector, fields = self.simulation.detector, type(settings).model_fields
+        simulated = {**dict(detector), **dict(detector.front_end)}
+        shared = [name for name in fields if name in simulated and getattr(settings, name) == fields[name].default]
+        return settings.model_copy(update={name: simulated[name] for name in shared})
 
     def fixed(self, begun: RunSettings | None) -> Self:
         """A table's target is found once, so that every role has the same."""

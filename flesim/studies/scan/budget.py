@@ -47,8 +47,9 @@ class BandwidthBudget:
     def allowance(self, sample: Sample, beam_seconds: float) -> float:
         """Over the whole sample, less what the events past a limit take."""
         weight, whole = sample.events["weight"], sample.event_bytes
-        offered, stored = (weight * whole, weight * (whole + RECORD_BYTES)) if self.of == "bytes" else (weight, weight)
-        left = self.amount * (beam_seconds if self.per == "second" else offered.sum())
+        in_bytes = sample.offered_bytes, weight * (whole + RECORD_BYTES)
+        offered, stored = in_bytes if self.of == "bytes" else (weight.sum(), weight)
+        left = self.amount * (beam_seconds if self.per == "second" else offered)
         left -= stored[sample.events["oversized"]].sum()
         if left <= 0:
             raise BadInput(f"the events past the finder's limits, which are always kept, use up all of {self.text}")

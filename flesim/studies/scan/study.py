@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from flesim.analysis.tallies import TallySums, reduction
 from flesim.analysis.values import Measured, as_strict_json
 from flesim.consumers.cbm.kept import CANDIDATE_BYTES
-from flesim.consumers.menu.counting import LineCounter
+from flesim.consumers.menu.counting import OFFERED, LineCounter
 from flesim.consumers.menu.decision import decide
 from flesim.consumers.menu.lines import Line, Menu, counted_by
 from flesim.consumers.menu.tallies import FLOWS, line_tallies
@@ -95,6 +95,7 @@ class Scan:
         decision = decide(menu, sample.events["identity"], sample.candidates, sample.events["oversized"])
         moments = weighting.moments(len(decision.identity), sample.events["weight"])
         counts = counter.count(decision, sample.event_bytes, moments).counts
+        counts["menu_bytes"][OFFERED] = round(sample.offered_bytes * weighting.one)
         totals = TallySums(line_tallies(menu, weighting), counts, counts)
         offered, kept = (totals.get("menu_events", flow) for flow in FLOWS)
         return {
@@ -151,7 +152,7 @@ class Scan:
 
     @cached_property
     def _offered_bytes(self) -> float:
-        return float(self.sample.events["weight"] @ self.sample.event_bytes)
+        return self.sample.offered_bytes
 
 
 def run_scan(settings: CbmSettings, budget: BandwidthBudget | None = None) -> Scan:

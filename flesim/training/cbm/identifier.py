@@ -6,7 +6,7 @@ from flesim.analysis.values import confusion
 from flesim.consumers.cbm.features import SPECIES
 from flesim.consumers.inference.model import Model
 from flesim.experiments.cbm.settings import CbmSettings
-from flesim.producers.cbm.simulation import BeamSource
+from flesim.producers.cbm.source import BeamSource
 from flesim.stream.data.columns import joined
 from flesim.stream.data.particles import KAON, PION, PROTON
 from flesim.training.cbm.simulated import seed_for

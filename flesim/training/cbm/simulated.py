@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from flesim.config import load_settings
 from flesim.consumers.cbm.features import Features
 from flesim.consumers.inference.model import Model, load_model
-from flesim.experiments.cbm.models import make_chain
+from flesim.experiments.cbm import Cbm
 from flesim.experiments.cbm.sample import collect
 from flesim.experiments.cbm.settings import CbmSettings
 from flesim.models import model_path
@@ -53,7 +53,7 @@ def simulate(
     settings: CbmSettings, collisions: int | None, seed: int, purpose: str, channels: Sequence[str] = ("lambda",)
 ) -> Iterator[dict[str, Candidates]]:
     """Each channel's candidates, a chunk at a time, with `truth` and an `event` that is unique over the chunks."""
-    chain = make_chain(settings.finder, settings.magnet(), dict.fromkeys(channels, "none"))
+    chain = Cbm(settings).chain(names=dict.fromkeys(channels, "none"))
     with progress(f"Simulating for {purpose}", collisions, unit="collisions") as advance:
         for first in itertools.count(0, CHUNK) if collisions is None else range(0, collisions, CHUNK):
             count = CHUNK if collisions is None else min(CHUNK, collisions - first)

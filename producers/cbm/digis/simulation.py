@@ -1,10 +1,11 @@
-"""Turns a stretch of beam time into tables of digis and of their truth.
+"""Turns a stretch of beam time into tables or slices of digis, with their truth.
 
 A collision's signals depend on the seed and its number alone, and the noise on the seed and the time. A digi depends on
 those of a bounded time around it, which are simulated with it. So any way to cut the beam time gives the same digis.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,16 +29,24 @@ from flesim.producers.cbm.digis.front_end import (
     digitise,
     draw_noise,
     electronics_of,
-    noise_per_ps,
 )
 from flesim.producers.cbm.generated import Generator
 from flesim.producers.cbm.hits.crossings import LATEST_CROSSING_PS, Crossings
-from flesim.producers.cbm.hits.simulation import SensorSimulation
+from flesim.producers.cbm.hits.simulation import Recorded, SensorSimulation
 from flesim.producers.cbm.particles import NO_ROOM
-from flesim.producers.cbm.plan import PS_PER_NS, START_PS, Times, tracks_per_collision
+from flesim.producers.cbm.plan import (
+    DIGIS_PER_TRACK,
+    PS_PER_NS,
+    READ_OUT_PS,
+    START_PS,
+    Times,
+    noise_per_collision,
+    tracks_per_collision,
+)
 from flesim.producers.cbm.settings import SimulationSettings
+from flesim.producers.cbm.simulation import Generated
 from flesim.stream.data.columns import Array, Columns
-from flesim.stream.data.digis import CHANNEL_SHIFT, MODULE_SHIFT, TICK_PS
+from flesim.stream.data.digis import CHANNEL_SHIFT, MODULE_SHIFT, TICK_PS, TICK_SHIFT, slice_data
 from flesim.stream.data.field import Field
 from flesim.stream.data.sensors import STRIPS
 from flesim.stream.data.timeslice import LATEST_PS
@@ -45,13 +54,26 @@ from flesim.stream.kernels.simd import WIDTH
 
 JITTER_PS = 100_000
 """No digi is further from its signal's time: the normal numbers end before 7σ, and σ is at most 10 ns."""
-BEFORE_PS, AFTER_PS = JITTER_PS, LATEST_CROSSING_PS + JITTER_PS
+BEFORE_PS, AFTER_PS = JITTER_PS, READ_OUT_PS - JITTER_PS
 """All of a collision's digis lie within these of it. Without pile-up the read-out is on for no longer."""
-DIGIS_PER_TRACK = 50
-"""Roughly: it only sizes batches."""
 SIGNALS_PER_CROSSING = 6
 """The room that is kept for them, on one side."""
 TRUTH = ("mc_particle", "mc_pdg", "mc_mother", "mc_mother_pdg", "mc_primary", "mc_p", "mc_x", "mc_y")
+
+
+class _Digitised(NamedTuple):
+    """A stretch's digis, in order."""
+
+    tick: Array
+    bits: Array
+    """Their modules, channels and charges, packed."""
+    crossing: Array
+    """The one that left the most charge, or −1 for noise."""
+    recorded: Callable[[], Array]
+    """Gives the crossings that have a digi on each side."""
+    around: range
+    generated: Generated
+    crossings: Crossings
 
 
 class DigiSimulation(SensorSimulation):
@@ -69,7 +91,6 @@ class DigiSimulation(SensorSimulation):
         detector, sensors = settings.detector, self._sensors
         self._seed, self._front_end, self._rules = seed, detector.front_end, electronics_of(detector.front_end)
         self._sides = [side_of(back, detector.silicon, detector.energy_loss_fluctuations) for back in (False, True)]
-        self._alive = ~np.isin(sensors.station + 1, detector.dead_stations)
         self._by = field.at(*(axis.astype(float) for axis in (sensors.x, sensors.y, sensors.z)))[1].astype(np.float32)
         self._signals, self._triggers, self._scratch = allocate_signals(0), allocate_triggers(0), allocate_scratch()
 
@@ -85,38 +106,22 @@ class DigiSimulation(SensorSimulation):
     @property
     def noise_per_collision(self) -> float:
         """The digis of noise in the tables."""
-        on_ps = self._plan.arrivals.mean_gap_ps if self._settings.beam.pile_up else BEFORE_PS + AFTER_PS
-        return noise_per_ps(self._front_end) * CHANNELS * int(self._alive.sum()) * on_ps
+        return noise_per_collision(self._settings, self._plan.arrivals)
 
     def spans(self, digis: int) -> Iterator[tuple[int, int]]:
         """The start and stop of stretches with about that many digis, which together hold all."""
         gap, margins = self._plan.arrivals.mean_gap_ps, self._history + self._ahead
-        drawn_ps = gap if self._settings.beam.pile_up else min(gap, margins + 2 * NOISE_BLOCK_PS)
-        noise = noise_per_ps(self._front_end) * CHANNELS * len(self._alive) * drawn_ps
+        noise = noise_per_collision(self._settings, self._plan.arrivals, drawn=True)
         step = max(round(digis * gap / (DIGIS_PER_TRACK * tracks_per_collision(self._settings) + noise)), margins)
         return ((start, start + step) for start in range(self._start, max(self._stop, self._start + 1), step))
 
     def tables(self, start_ps: int, stop_ps: int) -> dict[str, Columns]:
         """The `digis` and `collisions` with times in [start, stop), and with the truth their `particles`."""
-        start = min(max(start_ps, self._start), self._stop)
-        stop = max(min(stop_ps, self._stop), start)
-        own = self._plan.between(start, stop)
-        around = self._plan.between(start - self._history - LATEST_CROSSING_PS, stop + self._ahead)
-        times = self._plan.arrivals.times(around.start, around.stop)
-        generated, crossings = self.crossings(around.start, times)
-        collision = self._particles.collision[crossings.particle]
-        noise = self._noise(start - self._history, stop + self._ahead, times)
-        sources, crossing_of, pulse_of = self._sources(crossings, times[collision], noise)
-        passages = self._passages(crossings, crossing_of)
-        sides = [self._side(back, passages, sources, noise, pulse_of) for back in (False, True)]
-
-        tick, bits, source = np.concatenate(sides, axis=1)
-        rows = np.flatnonzero(self._is_read_out(tick * TICK_PS, start, stop))
-        ticks, bits = tick.take(rows), bits.take(rows)
-        order = stable_order((ticks - start // TICK_PS) * (len(self._alive) << MODULE_SHIFT) + bits)
-        bits = bits.astype(np.int32).take(order)
+        start, stop = self._while_on(start_ps, stop_ps)
+        tick, bits, crossing, recorded, around, generated, crossings = self._digitise(start, stop)
+        own, bits = self._plan.between(start, stop), bits.astype(np.int32)
         digis = {
-            "time": ticks.take(order) * (TICK_PS / PS_PER_NS),
+            "time": tick * (TICK_PS / PS_PER_NS),
             "module": bits >> MODULE_SHIFT,
             "channel": (bits >> CHANNEL_SHIFT) & (CHANNELS - 1),
             "charge": bits & (COUNTS - 1),
@@ -126,14 +131,43 @@ class DigiSimulation(SensorSimulation):
         if not self._settings.truth:
             return {"digis": digis, "collisions": collisions}
 
-        seen = np.zeros((2, len(sources.time)), bool)
-        for on_side, (_, _, largest) in zip(seen, sides, strict=True):
-            on_side[largest] = True
-        particles = self._particle_columns(generated, crossings, crossing_of[(seen[0] & seen[1])[: len(crossing_of)]])
-        crossing = np.append(crossing_of, np.full(len(pulse_of), -1)).take(source.take(rows.take(order)))
-        event = np.append(collision.astype(np.int64) + around.start, -1)
+        particles = self._particle_columns(generated, crossings, recorded())
+        event = np.append(self._particles.collision[crossings.particle].astype(np.int64) + around.start, -1)
         digis |= {"mc_event": event.take(crossing)} | self._crossing_truth(particles, crossings, crossing, TRUTH)
         return {"digis": digis, "collisions": collisions, "particles": self._listed(particles, wanted)}
+
+    def _record(self, start_ps: int, stop_ps: int) -> Recorded:
+        start, stop = self._while_on(start_ps, stop_ps)
+        made, first_tick = self._digitise(start, stop), start // TICK_PS
+        digis = ((made.tick - first_tick) << TICK_SHIFT | made.bits).view(np.uint64)
+        return Recorded(slice_data(digis, first_tick * TICK_PS), made.crossing, made.generated, made.crossings)
+
+    def _while_on(self, start_ps: int, stop_ps: int) -> tuple[int, int]:
+        start = min(max(start_ps, self._start), self._stop)
+        return start, max(min(stop_ps, self._stop), start)
+
+    def _digitise(self, start: int, stop: int) -> _Digitised:
+        around = self._plan.between(start - self._history - LATEST_CROSSING_PS, stop + self._ahead)
+        times = self._plan.arrivals.times(around.start, around.stop)
+        generated, crossings = self.crossings(around.start, times)
+        collision = self._particles.collision[crossings.particle]
+        noise = self._noise(start - self._history, stop + self._ahead, times)
+        sources, crossing_of, pulse_of = self._sources(crossings, times[collision], noise)
+        passages = self._passages(crossings, crossing_of)
+        sides = [self._side(back, passages, sources, noise, pulse_of) for back in (False, True)]
+
+        def recorded() -> Array:
+            seen = np.zeros((2, len(sources.time)), bool)
+            for on_side, (_, _, largest) in zip(seen, sides, strict=True):
+                on_side[largest] = True
+            return np.asarray(crossing_of[(seen[0] & seen[1])[: len(crossing_of)]])
+
+        tick, bits, source = np.concatenate(sides, axis=1)
+        rows = np.flatnonzero(self._is_read_out(tick * TICK_PS, start, stop))
+        keys = (tick.take(rows) - start // TICK_PS) * (len(self._alive) << MODULE_SHIFT) + bits.take(rows)
+        rows = rows.take(stable_order(keys))
+        crossing = np.append(crossing_of, np.full(len(pulse_of), -1)).take(source.take(rows))
+        return _Digitised(tick.take(rows), bits.take(rows), crossing, recorded, around, generated, crossings)
 
     def _noise(self, start: int, stop: int, collisions: Times) -> NoisePulses:
         """At least all that matters between those times."""

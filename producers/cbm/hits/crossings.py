@@ -29,7 +29,6 @@ from flesim.producers.cbm.material import (
     slopes_per_angle,
 )
 from flesim.producers.cbm.particles import (
-    ESCAPED,
     NO_ROOM,
     Particles,
     PhasePoint,
@@ -220,8 +219,6 @@ def cross(
         key, born = gather_key(particles.key, row), gather_point(particles.born, row)
         traveller = traveller_of(species, gather(particles.kind, row), key, born)
         traveller, journey, count = traverse(traveller, row, used, detector, transport, out, count)
-        fate = fate_of(traveller, journey)
-        if lanes.count(fate != ESCAPED):
-            scatter(particles.fate, fate, row)
-            scatter_point(particles.ended, end_of(traveller, journey), row)
+        scatter(particles.fate, fate_of(traveller, journey), row)
+        scatter_point(particles.ended, end_of(traveller, journey), row)
     return count

@@ -1,28 +1,37 @@
-"""Turns collisions into tables of hits and of their truth.
+"""Turns collisions into tables or slices of hits, with their truth.
 
 A collision's particles and crossings depend on the seed and its number alone. Its hits also depend on the collisions
 close in time, which are therefore simulated with it.
 """
 
+from abc import abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from flesim.producers.cbm.batch import stable_order
 from flesim.producers.cbm.generated import Generator
-from flesim.producers.cbm.hits.clusters import make_hits
+from flesim.producers.cbm.hits.clusters import FoundHits, make_hits
 from flesim.producers.cbm.hits.crossings import LATEST_CROSSING_PS, Crossings, Transport, allocate_crossings, cross
 from flesim.producers.cbm.hits.planes import grid_of, planes_of, widest_slope
 from flesim.producers.cbm.material import core_width
-from flesim.producers.cbm.particles import NO_ROOM, Span
+from flesim.producers.cbm.particles import ACCEPTED, NO_ROOM, Span
 from flesim.producers.cbm.plan import PS_PER_NS, BeamPlan, Times
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.producers.cbm.simulation import Collider, Generated
-from flesim.producers.cbm.truth import look_up
+from flesim.producers.cbm.truth import TruthTables, as_batch, look_up
+from flesim.producers.cbm.wall import start_errors, wall_flight, wall_hits
 from flesim.stream.data.columns import Array, Columns, taken
+from flesim.stream.data.digis import DIGI_OVERLAP_PS
 from flesim.stream.data.field import Field
+from flesim.stream.data.hashing import mix
+from flesim.stream.data.hits import HITS
 from flesim.stream.data.sensors import SENSOR_THICKNESS_CM, sensors_of
-from flesim.stream.data.truth import Origin
+from flesim.stream.data.timeslice import TimeSlice
+from flesim.stream.data.truth import COLLISIONS, DECAYS, OWNERS, SEEN_PARTICLES, Origin
+from flesim.stream.data.wall import START_TIMES, WALL_HITS
 
 NEIGHBOURS_PS = 5 * LATEST_CROSSING_PS
 """Collisions further apart than this touch neither each other's hits nor their clusters' ids."""
@@ -49,6 +58,17 @@ def longest_run(bits: Array) -> Array:
     return run
 
 
+class Recorded(NamedTuple):
+    """What the sensors gave in a stretch of beam time."""
+
+    data: dict[str, pa.RecordBatch]
+    """The slice's batches. The first has the digis or hits."""
+    crossing: Array
+    """For each row of that one, the crossing that it is owed to, or −1."""
+    generated: Generated
+    crossings: Crossings
+
+
 class SensorSimulation(Collider):
     """Flies the particles through the sensors, and knows their truth. A subclass adds the sensors' response."""
 
@@ -63,6 +83,7 @@ class SensorSimulation(Collider):
         super().__init__(_without_fake_tracks(settings), field, seed, generator)
         self._plan = BeamPlan(settings, seed, collisions)
         detector, self._sensors = settings.detector, sensors_of(settings.detector)
+        self._wall = wall_flight(detector, self._detector, field)
         # The sensors reach beyond the stations' cone, and what flies there leaves hits too.
         stations = self._detector.stations._replace(outer_slope=widest_slope(self._sensors))
         self._detector = self._detector._replace(stations=stations)
@@ -72,7 +93,60 @@ class SensorSimulation(Collider):
             core_width(detector.scattering_tail),
             detector.energy_loss_fluctuations,
         )
-        self._crossings, self._crossed = allocate_crossings(0), 0
+        self._crossings, self._crossed, self._queued = allocate_crossings(0), 0, 0
+        self._alive = ~np.isin(self._sensors.station + 1, detector.dead_stations)
+
+    @abstractmethod
+    def _record(self, start_ps: int, stop_ps: int) -> Recorded:
+        """It simulates at least the collisions from LATEST_FLIGHT_PS before the start."""
+
+    def time_slice(self, number: int, plan: BeamPlan) -> TimeSlice:
+        start_ps, stop_ps = plan.core(number)
+        window = start_ps - DIGI_OVERLAP_PS, stop_ps + DIGI_OVERLAP_PS
+        data, crossing, generated, crossings = self._record(*window)
+        times = generated.collisions["time"]
+        in_core = (times >= start_ps) & (times < stop_ps)
+        wall, wall_particle = self._time_of_flight(generated, *window)
+        truth = {}
+        if self._settings.truth:
+            truth, row_of = self._slice_truth(generated, crossings, in_core)
+            owners = {next(iter(data)): np.append(row_of.take(crossings.particle), np.int32(-1)).take(crossing)}
+            owners["wall_hits"] = look_up(row_of, wall_particle)
+            truth |= {name: as_batch({"particle": rows}, OWNERS) for name, rows in owners.items()}
+        return TimeSlice(number, int(in_core.sum()), data | wall, truth, start_ps, stop_ps)
+
+    def _time_of_flight(self, generated: Generated, start: int, stop: int) -> tuple[dict[str, pa.RecordBatch], Array]:
+        """The wall hits and start times in [start, stop), and the row of each hit's particle, or −1 for a stray."""
+        times, keys = generated.collisions["time"], mix(generated.collisions["number"], self._salt)
+        hits = wall_hits(self._particles, self._flown.row[: self._queued], self._catalogue.table, self._wall)
+        time = times.take(self._particles.collision.take(hits.particle)) + np.rint(hits.time).astype(np.int64)
+        rows = np.flatnonzero((time >= start) & (time < stop))
+        rows = rows[np.lexsort((hits.x.take(rows), time.take(rows)))]
+        starts = np.sort(times + start_errors(keys, self._settings.detector.tof.start_ps))
+        batches = {
+            "wall_hits": pa.record_batch([column.take(rows) for column in (time, hits.x, hits.y)], schema=WALL_HITS),
+            "start_times": pa.record_batch([starts[(starts >= start) & (starts < stop)]], schema=START_TIMES),
+        }
+        return batches, np.where(hits.is_own, hits.particle, -1).take(rows)
+
+    def _slice_truth(
+        self, generated: Generated, crossings: Crossings, in_core: Array
+    ) -> tuple[dict[str, pa.RecordBatch], Array]:
+        """The batches of particles, decays and collisions, and for each particle its row in the first, or −1."""
+        particles, tracking = self._particles, self._settings.detector.tracking
+        firsts = np.flatnonzero(np.diff(crossings.particle, prepend=-1))
+        seen, bits = crossings.particle.take(firsts), self._alive.astype(np.int32) << self._sensors.station
+        stations = np.bitwise_count(np.bitwise_or.reduceat(bits.take(crossings.sensor), firsts))
+        p = np.sqrt(sum(getattr(particles.born, name).take(seen) ** 2 for name in ("px", "py", "pz")))
+        particles.seen[seen[(stations >= tracking.min_stations) & (p >= tracking.min_momentum_gev)]] = ACCEPTED
+        books = TruthTables(particles, generated.particles, self._catalogue.table, seen)
+        counts = {"accepted": books.accepted(len(in_core)), "tracks": np.zeros(len(in_core)), "in_core": in_core}
+        batches = {
+            "particles": as_batch(books.tracks() | {"p": p}, SEEN_PARTICLES),
+            "decays": as_batch(books.decays(*generated.primary_weights), DECAYS),
+            "collisions": as_batch(generated.collisions | counts, COLLISIONS),
+        }
+        return batches, books.track
 
     def _follow(self, slots: Span) -> bool:
         if slots.start == 0:
@@ -83,11 +157,12 @@ class SensorSimulation(Collider):
         self._crossed = cross(
             self._particles, queue, species, self._detector, self._transport, self._crossings, self._crossed
         )
+        self._queued = slots.stop
         return self._crossed != NO_ROOM
 
     def crossings(self, first: int, times_ps: Times) -> tuple[Generated, Crossings]:
         """Of collisions `first`, `first + 1`, …, in order of collision, particle and z."""
-        self._crossed = 0
+        self._crossed = self._queued = 0
         generated = self._generate(first, times_ps)
         row = self._crossings.particle[: self._crossed]
         order = stable_order(self._particles.collision[row].astype(np.int64) * generated.particles + row)
@@ -149,20 +224,33 @@ class SensorSimulation(Collider):
 class HitSimulation(SensorSimulation):
     """Of a beam that has that many collisions."""
 
+    def _record(self, start_ps: int, stop_ps: int) -> Recorded:
+        around = self._plan.between(start_ps - 2 * LATEST_CROSSING_PS, stop_ps + LATEST_CROSSING_PS)
+        generated, crossings, found = self._hits(around)
+        time = found.columns["time"]
+        rows = np.flatnonzero((time >= start_ps) & (time < stop_ps))
+        rows = rows[stable_order(time.take(rows) - time.min(initial=stop_ps))]
+        hits = taken(found.columns | {"front": found.front, "back": found.back}, rows)
+        batch = as_batch(hits | {"station": self._sensors.station.take(hits["module"])}, HITS)
+        return Recorded({"hits": batch}, found.crossing.take(rows), generated, crossings)
+
+    def _hits(self, collisions: range) -> tuple[Generated, Crossings, FoundHits]:
+        times = self._plan.arrivals.times(collisions.start, collisions.stop)
+        generated, crossings = self.crossings(collisions.start, times)
+        time = times[self._particles.collision[crossings.particle]] + np.rint(crossings.time).astype(np.int64)
+        return generated, crossings, make_hits(crossings, time, self._sensors, self._settings.detector)
+
     def tables(self, first: int, stop: int) -> dict[str, Columns]:
         """The `hits`, `collisions` and, with the truth, `particles` of those collisions, counted from the target."""
         arrivals, around = self._plan.arrivals, range(first, stop)
         if len(own := arrivals.times(first, stop)):
             around = self._plan.between(int(own[0]) - NEIGHBOURS_PS, int(own[-1]) + NEIGHBOURS_PS)
-        times = arrivals.times(around.start, around.stop)
-        generated, crossings = self.crossings(around.start, times)
+        generated, crossings, found = self._hits(around)
         collision = self._particles.collision[crossings.particle]
-        time = times[collision] + np.rint(crossings.time).astype(np.int64)
-        found = make_hits(crossings, time, self._sensors, self._settings.detector)
 
         def cluster_ids(leading: Array, side: int) -> Array:
             number = collision[leading].astype(np.int64) + around.start
-            return np.asarray(number << CLUSTER_BITS | 2 * places_in_groups(collision[leading], len(times))[1] + side)
+            return np.asarray(number << CLUSTER_BITS | 2 * places_in_groups(collision[leading], len(around))[1] + side)
 
         wanted = slice(first - around.start, stop - around.start)
         owner = collision[np.where(found.crossing >= 0, found.crossing, found.front_crossings[found.front])]
