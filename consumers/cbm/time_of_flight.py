@@ -1,6 +1,7 @@
 """Time of flight: each track is carried to the wall, matched to a hit there, and timed from the nearest start time.
 
-A track is taken to have come from the target. Within an event, a wall hit goes to the track that it fits best.
+A track is taken to have come from the target. It takes its best hit, unless another particle's may well lie there.
+Within an event, a hit that several tracks want goes to the one that it fits best.
 """
 
 import math
@@ -23,14 +24,16 @@ from flesim.stream.kernels.functions import kernel
 from flesim.stream.kernels.lanes import (
     HALF,
     ONE,
+    TWO,
+    ZERO,
     F,
     Index,
     Real,
+    clip,
     count,
     gather,
     indices,
     load,
-    maximum,
     minimum,
     pack,
     sqrt,
@@ -47,6 +50,11 @@ EARLIEST = F(0.985)
 """The least 1/β of a match. It allows for the resolution, and for a secondary's shorter way."""
 START_REACH_PS = 15_000
 """A track with no start time this near gets no time of flight."""
+AROUND_CM = F(30)
+"""The density of other hits is counted within this of a track."""
+LEAST_ODDS = F(4)
+"""The track's own probability density at its hit, over that density."""
+BANDS, BAND_CM = 64, 12
 FRINGE_STEPS = 3
 CHORD_ERROR_X, CHORD_ERROR_Y = F(1e-4), F(8e-4)
 """Of the slopes between a track's last hits, from the hits' own errors."""
@@ -97,14 +105,26 @@ class _WallRows(NamedTuple):
     starts: Array
 
 
-class _Scratch(NamedTuple):
+class _Window(NamedTuple):
+    """The wall hits of an event's time, in bands of y."""
+
+    starts: Array
+    row: Array
+    x: Array
+    y: Array
     ct: Array
-    """The wall hits' times in cm of light, from the event's first track."""
-    near: Array
-    near_chi2: Array
-    near_variance: Array
+    """In cm of light, from the event's first track."""
     best: Array
     owner: Array
+    """The track that has the hit so far, with its score."""
+
+
+class _Near(NamedTuple):
+    """The hits in one track's gate."""
+
+    hit: Array
+    chi2: Array
+    variance: Array
 
 
 store_expected, read_expected = records.writer(_Expected, store), records.reader(_Expected, records.element)
@@ -169,49 +189,85 @@ def _nearest_start(starts: Array, place: int, time: int) -> int:
     return place
 
 
+@inline
+def _band(y: float) -> int:
+    return int(clip(y * F(1 / BAND_CM) + F(BANDS // 2), ZERO, F(BANDS - 1)))
+
+
+@inline
+def _fill(window: _Window, wall: _WallRows, first_ps: int, last_ps: int) -> None:
+    low = np.searchsorted(wall.time, first_ps - START_REACH_PS)
+    high = np.searchsorted(wall.time, last_ps + START_REACH_PS + LATEST_FLIGHT_PS)
+    for band in range(BANDS + 2):
+        window.starts[band] = 0
+    for row in range(low, high):
+        window.starts[_band(wall.y[row]) + 2] += 1
+    for band in range(BANDS):
+        window.starts[band + 2] += window.starts[band + 1]
+    for row in range(low, high):
+        band = _band(wall.y[row]) + 1
+        hit = window.starts[band]
+        window.starts[band] += 1
+        window.row[hit], window.x[hit], window.y[hit], window.owner[hit] = row, wall.x[row], wall.y[row], -1
+        window.ct[hit] = F(wall.time[row] - first_ps) * F(LIGHT_CM_PER_PS)
+
+
+@inline
+def _best_hit(own: _Expected, started: float, window: _Window, near: _Near) -> tuple[int, float]:
+    """Its place in the window, or −1, and its score: −2 ln(2π × the track's probability density there)."""
+    stop, per_path, fitting, around = window.starts[_band(own.y + AROUND_CM) + 1], ONE / own.path, 0, 0
+    for start in range(window.starts[_band(own.y - AROUND_CM)], stop, width()):
+        slow = (load(window.ct, start, stop) - started) * per_path
+        dx, dy = load(window.x, start, stop) - own.x, load(window.y, start, stop) - own.y
+        close = (dx * dx + dy * dy < AROUND_CM * AROUND_CM) & (slow > EARLIEST) & (slow < own.slowest)
+        close &= indices(start) < stop
+        var_x, var_y = own.var_x + own.scattered * slow * slow, own.var_y + own.scattered * slow * slow
+        chi2 = (dx * dx * var_y + dy * dy * var_x) / (var_x * var_y)
+        fits = close & (chi2 < GATE_CHI2)
+        pack(near.hit, indices(start), fitting, fits)
+        pack(near.chi2, chi2, fitting, fits)
+        pack(near.variance, var_x * var_y, fitting, fits)
+        fitting, around = fitting + count(fits), around + count(close)
+    if fitting == 0:
+        return -1, ZERO
+    others = F(around) - HALF  # Half a hit stands for a wall that looks empty
+    hit, least = -1, F(-TWO * np.log(LEAST_ODDS * TWO * others / (AROUND_CM * AROUND_CM)))
+    for other in range(fitting):
+        score = near.chi2[other] + np.log(near.variance[other])
+        if score < least:
+            hit, least = int(near.hit[other]), score
+    return hit, least
+
+
 @kernel
 def _match(
-    expected: Array, time: Array, offsets: Array, wall: _WallRows, scratch: _Scratch, matched: Array, slowness: Array
+    expected: Array,
+    time: Array,
+    offsets: Array,
+    wall: _WallRows,
+    window: _Window,
+    near: _Near,
+    out: tuple[Array, Array],
 ) -> None:
+    matched, slowness = out
     for event in range(len(offsets) - 1):
-        if offsets[event] == offsets[event + 1] or len(wall.starts) == 0:
+        first, stop = offsets[event], offsets[event + 1]
+        if first == stop or len(wall.starts) == 0:
             continue
-        origin = time[offsets[event]]
-        low = np.searchsorted(wall.time, origin - START_REACH_PS)
-        size = np.searchsorted(wall.time, time[offsets[event + 1] - 1] + START_REACH_PS + LATEST_FLIGHT_PS) - low
-        xs, ys, place = wall.x[low:], wall.y[low:], max(np.searchsorted(wall.starts, origin) - 1, 0)
-        for hit in range(size):
-            scratch.ct[hit] = F(wall.time[low + hit] - origin) * F(LIGHT_CM_PER_PS)
-            scratch.owner[hit] = -1
-        for track in range(offsets[event], offsets[event + 1]):
+        _fill(window, wall, time[first], time[stop - 1])
+        place = max(np.searchsorted(wall.starts, time[first]) - 1, 0)
+        for track in range(first, stop):
             place = _nearest_start(wall.starts, place, time[track])
             if abs(wall.starts[place] - time[track]) > START_REACH_PS:
                 continue
-            own, near = read_expected(expected, track), 0
-            started, per_path = F(wall.starts[place] - origin) * F(LIGHT_CM_PER_PS), ONE / own.path
-            for start in range(0, size, width()):
-                slow = (load(scratch.ct, start, size) - started) * per_path
-                dx, dy = load(xs, start, size) - own.x, load(ys, start, size) - own.y
-                var_x, var_y = own.var_x + own.scattered * slow * slow, own.var_y + own.scattered * slow * slow
-                scaled = dx * dx * var_y + dy * dy * var_x
-                fits = (scaled < GATE_CHI2 * var_x * var_y) & (slow > EARLIEST) & (slow < own.slowest)
-                fits &= indices(start) < size
-                if count(fits):
-                    pack(scratch.near, indices(start), near, fits)
-                    pack(scratch.near_chi2, scaled / (var_x * var_y), near, fits)
-                    pack(scratch.near_variance, maximum(var_x * var_y, F(1e-6)), near, fits)
-                    near += count(fits)
-            hit, least = -1, F(np.inf)
-            for other in range(near):
-                unlikely = scratch.near_chi2[other] + np.log(scratch.near_variance[other])  # −2 ln L
-                if unlikely < least:
-                    hit, least = scratch.near[other], unlikely
-            if hit < 0 or (scratch.owner[hit] >= 0 and scratch.best[hit] <= least):
+            own, started = read_expected(expected, track), F(wall.starts[place] - time[first]) * F(LIGHT_CM_PER_PS)
+            hit, score = _best_hit(own, started, window, near)
+            if hit < 0 or (window.owner[hit] >= 0 and window.best[hit] <= score):
                 continue
-            if scratch.owner[hit] >= 0:
-                matched[scratch.owner[hit]], slowness[scratch.owner[hit]] = -1, np.nan
-            scratch.owner[hit], scratch.best[hit] = track, least
-            matched[track], slowness[track] = low + hit, (scratch.ct[hit] - started) * per_path
+            if window.owner[hit] >= 0:
+                matched[window.owner[hit]], slowness[window.owner[hit]] = -1, np.nan
+            window.owner[hit], window.best[hit] = track, score
+            matched[track], slowness[track] = window.row[hit], (window.ct[hit] - started) / own.path
 
 
 class WallMatcher:
@@ -242,8 +298,9 @@ class WallMatcher:
         """Each track's row of the wall hits, or −1, and its m², or NaN. An event's tracks are in order of time."""
         space, size, constant = self._space, len(wall_hits), self._device.constant
         wall = _WallRows(*map(constant, (*columns_of(wall_hits).values(), start_times["time"].to_numpy())))
-        reals, whole = space.table("reals", 4, size), space.table("whole", 2, size, np.int32)
-        scratch = _Scratch(reals[0], whole[0], reals[1], reals[2], reals[3], whole[1])
+        reals, whole = space.table("reals", 6, size), space.table("whole", 3, size, np.int32)
+        window = _Window(np.empty(BANDS + 2, np.int64), whole[0], reals[0], reals[1], reals[2], reals[3], whole[1])
+        near = _Near(whole[2], reals[4], reals[5])
         matched, slowness = np.full(expected.shape[1], -1, np.int32), np.full(expected.shape[1], np.nan, F)
-        _match(expected, constant(tracks["time"]), constant(offsets), wall, scratch, matched, slowness)
+        _match(expected, constant(tracks["time"]), constant(offsets), wall, window, near, (matched, slowness))
         return matched, (slowness * slowness - ONE) / (tracks["qp"] * tracks["qp"])

@@ -63,11 +63,13 @@ class TrackingSettings(Section):
 
 class TimeOfFlightSettings(WallGeometry):
     efficiency: Fraction = 0.63
-    """Chance that a particle which heads for the wall, and lives that long, gets there and leaves a hit."""
+    """For the parametrised tracks: the chance of a match, for a particle that heads for the wall and lives so long."""
     mismatched: Fraction = 0.025
     """For the parametrised tracks: the share of matches that are to another particle's hit."""
+    hit_efficiency: Fraction = 0.8
+    """For hits and digis: the chance that such a particle is not absorbed on the way, and leaves a hit."""
     strays: Fraction = 0.8
-    """For hits and digis: the chance that such a particle also makes a late hit nearby, through a secondary."""
+    """For hits and digis: the chance that a particle makes a late hit near its own, through a secondary."""
 
 
 class SiliconSettings(Section):

@@ -72,7 +72,7 @@ def wall_flight(settings: DetectorSettings, detector: Detector, field: Field) ->
     fringe = np.linspace(inside[-1], end, int(np.ceil(FRINGE_CM / LONGEST_STEP_CM)) + 1)
     magnet = fit_magnet(field, np.array([0.0, *inside[:-1], *fringe]), float(detector.stations.outer_slope))
     material = end + MATERIAL_PLACE * (tof.distance_cm - end), tof.thickness, core_width(settings.scattering_tail)
-    response = tof.distance_cm, tof.position_cm, tof.hit_ps, tof.efficiency, tof.strays
+    response = tof.distance_cm, tof.position_cm, tof.hit_ps, tof.hit_efficiency, tof.strays
     return WallFlight(magnet, len(inside), detector.stations, *map(F, (*material, *response)))
 
 
