@@ -60,7 +60,7 @@ class RawBatch(NamedTuple):
         if self.clock_ps is None:
             return values.searchsorted(time_ps)
         ticks = (-((self.clock_ps - np.asarray(time_ps)) // TICK_PS)).clip(0, (1 << TICK_BITS) - 1)
-        return values.searchsorted(ticks.astype(np.uint64) << np.uint64(TICK_SHIFT))
+        return np.asarray(values.searchsorted(ticks.astype(np.uint64) << np.uint64(TICK_SHIFT)))
 
 
 def raw_batches(time_slice: TimeSlice) -> dict[str, RawBatch]:

@@ -213,7 +213,7 @@ def _fill(window: _Window, wall: _WallRows, first_ps: int, last_ps: int) -> None
 
 
 @inline
-def _best_hit(own: _Expected, started: float, window: _Window, near: _Near) -> tuple[int, float]:
+def _best_hit(own: _Expected, started: Real, window: _Window, near: _Near) -> tuple[int, Real]:
     """Its place in the window, or −1, and its score: −2 ln(2π × the track's probability density there)."""
     stop, per_path, fitting, around = window.starts[_band(own.y + AROUND_CM) + 1], ONE / own.path, 0, 0
     for start in range(window.starts[_band(own.y - AROUND_CM)], stop, width()):
@@ -281,7 +281,9 @@ class WallMatcher:
         self._way = _Way(
             FieldModel(*map(self._device.constant, fit_field(field, end))),
             SpacePoint(*map(F, target.place)),
-            *map(F, (end, wall.distance_cm, angle * (1 - MATERIAL_PLACE) * (wall.distance_cm - end))),
+            F(end),
+            F(wall.distance_cm),
+            F(angle * (1 - MATERIAL_PLACE) * (wall.distance_cm - end)),
             F(wall.position_cm**2),
         )
 

@@ -107,7 +107,7 @@ class SensorSimulation(Collider):
         times = generated.collisions["time"]
         in_core = (times >= start_ps) & (times < stop_ps)
         wall, wall_particle = self._time_of_flight(generated, *window)
-        truth = {}
+        truth: dict[str, pa.RecordBatch] = {}
         if self._settings.truth:
             truth, row_of = self._slice_truth(generated, crossings, in_core)
             owners = {next(iter(data)): np.append(row_of.take(crossings.particle), np.int32(-1)).take(crossing)}
