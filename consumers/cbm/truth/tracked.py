@@ -16,15 +16,15 @@ from flesim.consumers.cbm.tallies import PARTICLE_CLASSES, PARTICLE_COUNTS
 from flesim.consumers.cbm.truth.hit_labels import hit_truth
 from flesim.consumers.cbm.truth.matching import checked_truth, require_rows
 from flesim.consumers.cbm.truth.track_figures import crosses_enough, particle_counts
-from flesim.consumers.cbm.truth.track_labels import match_tracks
+from flesim.consumers.cbm.truth.track_labels import MATCHED_PERCENT, match_tracks
 from flesim.stream.data.channels import CHANNELS
 from flesim.stream.data.columns import Array, Columns, columns_of, taken
 from flesim.stream.data.digis import CHARGE_BITS
-from flesim.stream.data.hits import MOST_STATIONS
+from flesim.stream.data.hits import CLUSTERS, MOST_STATIONS
 from flesim.stream.data.timeslice import LATEST_PS, TimeSlice
 from flesim.stream.data.truth import COLLISIONS, DECAYS, OWNERS, SEEN_PARTICLES, TRACK_TRUTH, Origin
 from flesim.stream.errors import BadInput
-from flesim.stream.kernels.compile import compiled
+from flesim.stream.kernels.compile import compiled, inline
 
 FIRST_HIT_PS = 10_000
 """A collision with no hit this soon after it has none that would place it, and is judged in the slice of its time."""
@@ -48,6 +48,8 @@ def follow_to_tracks(time_slice: TimeSlice, tracked: TrackedSlice) -> FollowedTr
 
     hit_particle = _hit_particles(time_slice, tracked, seen)
     matches = match_tracks({"mc_particle": hit_particle}, found.events.offsets, found.hit_offsets, found.hit_rows)
+    if "digis" in time_slice.data:
+        _match_through_merged_clusters(time_slice, tracked, hit_particle, matches.particle)
     particle = matches.particle.take(tracked.order)
     tracks = {
         name: np.append(particles[name], particles[name].dtype.type(_OF_A_GHOST.get(name, -1))).take(particle)
@@ -112,6 +114,43 @@ def _hit_particles(time_slice: TimeSlice, tracked: TrackedSlice, particles: int)
     found = DigiHits(data["hits"], data["clusters"], data["cluster_digis"]["row"].to_numpy(), np.zeros(0))
     charge = data["digis"]["digi"].to_numpy().astype(np.uint8) & np.uint8((1 << CHARGE_BITS) - 1)
     return hit_truth(found, {"mc_particle": _owners(time_slice, "digis", particles)}, charge)["mc_particle"]
+
+
+def _match_through_merged_clusters(
+    time_slice: TimeSlice, tracked: TrackedSlice, hit_particle: Array, matched: Array
+) -> None:
+    """A hit has one label, but as in CBM it counts for every particle with a digi in both of its clusters."""
+    data, found = tracked.with_hits.data, tracked.found
+    sides, clusters = columns_of(data["hits"], CLUSTERS).values(), columns_of(data["clusters"], ("first", "strips"))
+    digis = (
+        *clusters.values(),
+        data["cluster_digis"]["row"].to_numpy(),
+        time_slice.truth["digis"]["particle"].to_numpy(),
+    )
+    _match_ghosts(found.hit_offsets, found.hit_rows, hit_particle, tuple(sides), digis, matched)
+
+
+@inline
+def _has_digi(digis: tuple[Array, ...], cluster: int, particle: int) -> bool:
+    first, strips, members, owner = digis
+    found = False
+    for place in range(first[cluster], first[cluster] + strips[cluster]):
+        found |= owner[members[place]] == particle
+    return found
+
+
+@compiled
+def _match_ghosts(
+    offsets: Array, rows: Array, hit_particle: Array, sides: tuple[Array, ...], digis: tuple[Array, ...], matched: Array
+) -> None:
+    for track in np.flatnonzero(matched < 0):
+        hits, most = rows[offsets[track] : offsets[track + 1]], 0
+        for particle in hit_particle[hits]:
+            shared = 0
+            for hit in hits:
+                shared += _has_digi(digis, sides[0][hit], particle) and _has_digi(digis, sides[1][hit], particle)
+            if particle >= 0 and shared > most and 100 * shared >= MATCHED_PERCENT * len(hits):
+                matched[track], most = particle, shared
 
 
 @compiled
