@@ -44,6 +44,7 @@ services:
       FLESIM_CONFIG: ${FLESIM_CONFIG:-loadtest}
       FLESIM_RATE: ${FLESIM_RATE:-}
       FLESIM_MODEL: ${FLESIM_MODEL:-}
+      FLESIM_LEVEL: ${FLESIM_LEVEL:-}
     volumes:
       - secret:/run/flesim
       - cache:/cache

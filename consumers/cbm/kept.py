@@ -21,6 +21,7 @@ from flesim.stream.data.candidates import TRACK_ROWS, Candidates
 from flesim.stream.data.channels import CHANNELS
 from flesim.stream.data.columns import taken
 from flesim.stream.data.geometry import AXES, ORIGIN, Target
+from flesim.stream.data.hits import CLUSTERS
 from flesim.stream.data.tracks import PRIMARY_VERTEX, TRACKS, Events
 from flesim.stream.data.truth import LABELS
 from flesim.stream.io.formats import with_notes
@@ -78,6 +79,13 @@ def _rows_of_runs(starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArra
     return np.asarray(np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes))
 
 
+def _numbered_by_event(ids: NDArray[np.int32], sizes: NDArray[np.int64]) -> NDArray[np.int32]:
+    """Clusters count from 0 within each event, so that what is stored does not depend on the slice. −1 stays."""
+    event = np.repeat(np.arange(len(sizes)), sizes)
+    keys, rank = np.unique(event << 32 | ids.astype(np.uint32), return_inverse=True)
+    return np.where(ids < 0, -1, rank - keys.searchsorted(event << 32)).astype(np.int32)
+
+
 class KeptTables:
     def __init__(
         self,
@@ -121,6 +129,7 @@ class KeptTables:
             sizes = stop[whole] - first[whole]
             columns = raw.batches[name].columns(_rows_of_runs(first[whole], sizes))
             columns["time"] = (columns["time"] + shift) / 1000
+            columns |= {side: _numbered_by_event(columns[side], sizes) for side in CLUSTERS if side in columns}
             batch = pa.record_batch(
                 {"event": decision.identity[whole].repeat(sizes), **self._track_origin.absolute(columns)}
             )

@@ -44,7 +44,7 @@ class TrackedSlice:
 
 
 class SliceTracker:
-    takes, laps = TimeSlice, (*HitEventBuilder.laps, *Tracker.laps, "time_of_flight")
+    takes, laps = TimeSlice, (*HitEventBuilder.laps, *Tracker.laps, "dedx", "time_of_flight")
 
     def __init__(self, tracker: Tracker, matcher: WallMatcher, settings: FinderSettings) -> None:
         self._runs, self._tracker, self._matcher = HitEventBuilder(tracker.settings), tracker, matcher
@@ -62,16 +62,19 @@ class SliceTracker:
         times.lap("tracking")
 
         hits, tracks, runs = columns_of(hit_events.hits), columns_of(found.tracks), hit_events.events
-        expected = self._matcher.expected(hits, found.hit_offsets, found.hit_rows, tracks["qp"])
         details = {"chi2": found.chi2, "ndf": found.ndf, "dedx": np.full(len(found.chi2), np.nan, np.float32)}
         if "clusters" in time_slice.data:
             charge = time_slice.data["clusters"]["charge"].to_numpy()
             details["dedx"] = track_dedx(tracks, hits, charge, found.hit_offsets, found.hit_rows)
+        times.lap("dedx")
 
         spans = runs.identity, hits["time"].take(runs.offsets[1:] - 1)
         flagged = found.oversized | _crowded(time_slice, raw, *spans)
         order, events, run, last_ps = self._events(tracks["time"], found.events.offsets, flagged, runs.identity)
         tracks, details = taken(tracks, order), taken(details, order)
+        times.lap("events")
+
+        expected = self._matcher.expected(hits, found.hit_offsets, found.hit_rows, found.tracks["qp"].to_numpy())
         wall = raw["wall_hits"].rows, raw["start_times"].rows
         details["wall_hit"], tracks["tof_m2"] = self._matcher.match(
             expected.take(order, 1), tracks, events.offsets, *wall

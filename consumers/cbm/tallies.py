@@ -149,6 +149,12 @@ class CbmTallies:
         return tallies
 
 
+def class_title(particles: str) -> str:
+    """Of one of the PARTICLE_CLASSES."""
+    titles = {"v0_daughters": "Λ and K⁰s daughters", "all": "All particles"}
+    return titles.get(particles, particles.replace("_", " ").capitalize())
+
+
 def _bin_centres(channel: str) -> tuple[str, ...]:
     edges = mass_edges(channel)
     return tuple(f"{mass:.4f}" for mass in (edges[1:] + edges[:-1]) / 2)

@@ -21,7 +21,7 @@ Config = Annotated[
     str | None,
     typer.Argument(
         metavar="CONFIG",
-        help="A TOML file, or a preset: minbias (the default), central, fles, loadtest, gluex.",
+        help="A TOML file, or a preset: minbias (the default), central, fles, raw, loadtest, gluex.",
         show_default=False,
     ),
 ]
@@ -34,10 +34,14 @@ Model = Annotated[
     str | None,
     typer.Option("--model", metavar="M", help="default, paper, bdt, none (cuts alone) or a model's path."),
 ]
+Level = Annotated[
+    str | None,
+    typer.Option("--level", metavar="tracks|hits|digis", help="Where the simulation stops and reconstruction starts."),
+]
 FieldTesla = Annotated[float | None, typer.Option("--field-tesla", metavar="B", help="A uniform By, in tesla.")]
 FieldMap = Annotated[
     Path | None,
-    typer.Option("--field-map", metavar="FILE", help="A table of the field on a grid: x y z (cm), bx by bz (T)."),
+    typer.Option("--field-map", metavar="FILE", help="A CbmRoot map, or a grid's x y z (cm) and bx by bz (T)."),
 ]
 Device = Annotated[str | None, typer.Option("--device", metavar="cpu|cuda", help="Where the finder runs.")]
 Threads = Annotated[
@@ -48,7 +52,7 @@ Threads = Annotated[
 ]
 Input = Annotated[
     Path | None,
-    typer.Option("--input", metavar="FILE", help="A tracks table, or a UrQMD f14, OSCAR2013 or HepMC3 file."),
+    typer.Option("--input", metavar="FILE", help="A tracks table, or a UrQMD f14, UniGen, OSCAR2013 or HepMC3 file."),
 ]
 Out = Annotated[
     Path, typer.Option("--out", metavar="PATH", help="Where to write. Nothing is overwritten.", show_default=False)
@@ -77,6 +81,7 @@ SHARED: dict[str, tuple[str, Any]] = {
     "replay": ("replay.enabled", _option(bool, "--replay", None, "Repeat a pool of slices, for high rates.")),
     "overload": ("overload.policy", _option(str, "--overload", "block|drop", "What a full buffer does.")),
     "store": ("store.mode", _option(str, "--store", "events|candidates|none", "What to write of the kept events.")),
+    "level": ("level", Level),
     "model": ("model", Model),
     "input": ("input", Input),
     "field_tesla": ("field.tesla", FieldTesla),

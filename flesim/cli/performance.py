@@ -33,6 +33,7 @@ def stress(
         str | None, typer.Option("--store", metavar="events|candidates|none", help="What the selector writes.")
     ] = None,
     device: options.Device = None,
+    level: options.Level = None,
     model: options.Model = None,
     seed: options.Seed = None,
     input: options.Input = None,
@@ -55,7 +56,7 @@ def stress(
 
     criteria = validated(Criteria, {"target": target, "latency_limit": latency_limit, "trial": trial})
     named = {"workers": workers, "producers": producers, "device": device, "model": model, "seed": seed, "input": input}
-    dotted = {"store.mode": store, "field.tesla": field_tesla, "field.map": field_map}
+    dotted = {"level": level, "store.mode": store, "field.tesla": field_tesla, "field.map": field_map}
     settings = with_processes(load_settings(config, overrides, named | dotted))
     experiment_for(settings).check()
     folder = claim_folder(out, "stress")

@@ -49,6 +49,7 @@ def train(
             metavar="SHARE", help="The threshold keeps this share of the standard cuts' signal. [default: 1.01]"
         ),
     ] = None,
+    level: options.Level = None,
     overrides: options.Set = None,
 ) -> None:
     """Train a classifier of Λ candidates, on the simulation or on your own table.
@@ -64,7 +65,8 @@ def train(
 
     names = [name.strip().lower() for name in features.split(",") if name.strip()]
     kept = TrainingRequest.keep if keep is None else keep
-    request = TrainingRequest(source, recipe, events, seed, overrides or (), channel, names, label, search, kept)
+    overrides = [*(overrides or ()), *([f"level={level}"] if level else ())]
+    request = TrainingRequest(source, recipe, events, seed, overrides, channel, names, label, search, kept)
     with new_file(out) as temporary:
         model = train_model(request).with_card(command=f"{shlex.join(request.command())} --out {shlex.quote(out.name)}")
         temporary.write_bytes(archive_of(model))
@@ -88,6 +90,7 @@ def scan(
         typer.Option("--events", metavar="N", help="Collisions to look at. By default 200,000, or all of the input."),
     ] = None,
     seed: options.Seed = None,
+    level: options.Level = None,
     model: options.Model = None,
     input: options.Input = None,
     field_tesla: options.FieldTesla = None,
@@ -111,7 +114,7 @@ def scan(
     from flesim.studies.scan.study import run_scan
     from flesim.views.terminal import print_table
 
-    named = {"events": events, "seed": seed, "model": model, "input": input}
+    named = {"events": events, "seed": seed, "level": level, "model": model, "input": input}
     field = {"field.tesla": field_tesla, "field.map": field_map}
     whole_input = [] if input is None else ["events=none"]
     settings = load_settings(config, [*whole_input, *(overrides or [])], named | field)
@@ -139,6 +142,7 @@ def validate(
         typer.Option("--events", metavar="N", min=10, help="Central collisions. Minimum bias gets four times as many."),
     ] = 5000,
     seed: options.Seed = None,
+    level: options.Level = None,
     field_tesla: options.FieldTesla = None,
     field_map: options.FieldMap = None,
     overrides: options.Set = None,
@@ -151,7 +155,7 @@ def validate(
     from flesim.analysis.targets import require_met
     from flesim.studies.validation import study
 
-    named = {"seed": seed, "field.tesla": field_tesla, "field.map": field_map}
+    named = {"seed": seed, "level": level, "field.tesla": field_tesla, "field.map": field_map}
     report, figures = study.validate(config, overrides, named, events, out)
     width = max(len(figure.name) for figure in figures)
     for figure in figures:

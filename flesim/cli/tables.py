@@ -21,12 +21,7 @@ def simulate(
     events: Annotated[
         int | None, typer.Option("--events", metavar="N", min=1, help="Collisions. With --input, all by default.")
     ] = None,
-    level: Annotated[
-        str,
-        typer.Option(
-            "--level", metavar="tracks|hits|digis", help="Fitted tracks, or the silicon tracker's hits or raw digis."
-        ),
-    ] = "tracks",
+    level: options.Level = None,
     seed: options.Seed = None,
     input_file: Annotated[
         Path | None,
@@ -49,12 +44,13 @@ def simulate(
     from flesim.stream.io.files import refuse_existing
     from flesim.views.progress import progress
 
-    if level not in BESIDE:
+    if level is not None and level not in BESIDE:
         raise BadInput(f"--level must be one of {', '.join(BESIDE)}, not {level!r}")
     named = {"seed": seed, "input": input_file, "field.tesla": field_tesla, "field.map": field_map}
     settings = load_settings(config, overrides, named)
     if not isinstance(settings, CbmSettings):
         raise BadInput("`simulate` makes CBM tracks; for GlueX there is `flesim pid simulate`")
+    level = level or settings.level
     paths = paths_of(out, settings.simulation.truth, level)
     for path in paths.values():
         refuse_existing(path)

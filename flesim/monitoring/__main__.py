@@ -10,7 +10,7 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
 
 from flesim import configs
-from flesim.monitoring import gluex, physics, stream
+from flesim.monitoring import gluex, physics, stream, tracking
 from flesim.monitoring.panels import PROMETHEUS, Panel
 
 FOLDER = Path(configs.__file__).parent / "grafana" / "dashboards"
@@ -30,6 +30,7 @@ def files() -> dict[str, str]:
     dashboards = {
         "stream": _dashboard("Stream", stream.rows()),
         "physics": _dashboard("Physics", physics.rows()).with_variable(channel),
+        "tracking": _dashboard("Tracking", tracking.rows()),
         "gluex": _dashboard("GlueX", gluex.rows()),
     }
     return {f"{name}.json": _json(dashboard.uid(f"flesim-{name}")) for name, dashboard in dashboards.items()}

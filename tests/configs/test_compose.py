@@ -204,3 +204,11 @@ def test_another_preset_fills_its_dashboard_stopping_all_at_once_drains_it_and_t
         wait_for(lambda: stack.query(f'{offered}{{instance="{selector.address}:9400"}}'), "its first sample")
         assert [value for _, value in stack.query(offered)] == [0]
         assert total(stack, f"max_over_time({offered}[5m])") > 0  # The first run is still there to look back at
+
+
+def test_the_level_s_variable_gives_a_stream_of_digis_that_fills_the_tracking_dashboard(program, tmp_path):
+    with project(program, tmp_path, FLESIM_CONFIG="minbias", FLESIM_LEVEL="digis", FLESIM_RATE="200Hz") as stack:
+        containers = start(stack)
+        expect_data_in_every_panel(stack, "tracking")
+        assert stack.down(*containers.values()) == [0, 0, 0, 0]
+        assert summary_of(stack)["tracking"]["digis"]["used"] > 0

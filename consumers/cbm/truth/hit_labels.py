@@ -5,6 +5,7 @@ import numpy as np
 from flesim.consumers.cbm.hits.finder import DigiHits
 from flesim.stream.data.columns import Array, Columns, columns_of
 from flesim.stream.io.hit_pieces import NO_TRUTH
+from flesim.stream.io.pieces import paired_ids
 from flesim.stream.kernels.compile import compiled
 
 THRESHOLD_COUNTS = 2
@@ -14,13 +15,13 @@ THRESHOLD_COUNTS = 2
 def hit_truth(found: DigiHits, truth: Columns, charge: Array) -> Columns:
     """The columns of `truth`, which like `charge` is by digi. A fake has NO_TRUTH, or else 0."""
     clusters, hits = columns_of(found.clusters), columns_of(found.hits, ("front", "back"))
-    particle, collision = truth["mc_particle"], truth.get("mc_event", truth["mc_particle"])
-    leaders = _leaders(clusters["first"], clusters["strips"], found.members, particle, collision, charge)
-    front, back = leaders[hits["front"]], leaders[hits["back"]]
-    is_real = (particle[front] >= 0) & (particle[front] == particle[back]) & (collision[front] == collision[back])
+    owner = truth["mc_particle"]
+    if "mc_event" in truth:
+        owner = np.where(owner < 0, -1, paired_ids(truth["mc_event"], owner))
+    leaders = _leaders(clusters["first"], clusters["strips"], found.members, owner, charge)
+    real = _real(hits["front"], hits["back"], *leaders)
     return {
-        name: np.where(is_real, values[front], values.dtype.type(NO_TRUTH.get(name, 0)))
-        for name, values in truth.items()
+        name: np.append(values, values.dtype.type(NO_TRUTH.get(name, 0))).take(real) for name, values in truth.items()
     }
 
 
@@ -45,19 +46,33 @@ def _in_both(fronts: Array, backs: Array, first: Array, strips: Array, members: 
 
 
 @compiled
-def _leaders(first: Array, strips: Array, members: Array, particle: Array, collision: Array, charge: Array) -> Array:
-    """For each cluster, the first digi of the particle that has the most charge in it."""
-    leaders = np.empty(len(first), np.int64)
+def _leaders(first: Array, strips: Array, members: Array, owner: Array, charge: Array) -> tuple[Array, Array]:
+    """For each cluster, the first digi of the particle that has the most charge in it, and that particle."""
+    owners, changes = np.empty(len(members), owner.dtype), np.zeros(len(members), np.int32)
+    for place in range(len(members)):
+        owners[place] = owner[np.uint32(members[place])]
+    # Nearly every cluster is one particle's, which a running count tells with no branch on its width
+    for place in range(1, len(members)):
+        changes[place] = changes[place - 1] + (owners[place] != owners[place - 1])
+    leaders, led_by = np.empty(len(first), np.int32), np.empty(len(first), owner.dtype)
     for cluster in range(len(first)):
-        rows, most = members[first[cluster] : first[cluster] + strips[cluster]], 0.0
-        for row in rows:
-            own = others = 0.0
-            for other in rows:
-                is_same = (particle[other] == particle[row]) & (collision[other] == collision[row])
-                own += is_same * (charge[other] + THRESHOLD_COUNTS)
-                others += ~is_same * (charge[other] + THRESHOLD_COUNTS)
-            if own > most:
-                leaders[cluster], most = row, own
-            if own >= others:
-                break
-    return leaders
+        start, stop = np.uint32(first[cluster]), np.uint32(first[cluster] + strips[cluster])
+        leader, most = start, 0.0
+        if changes[start] != changes[np.uint32(stop - 1)]:
+            for place in range(start, stop):
+                own = 0.0
+                for other in range(start, stop):
+                    own += (owners[other] == owners[place]) * (charge[members[other]] + THRESHOLD_COUNTS)
+                if own > most:
+                    leader, most = np.uint32(place), own
+        leaders[cluster], led_by[cluster] = members[leader], owners[leader]
+    return leaders, led_by
+
+
+@compiled
+def _real(fronts: Array, backs: Array, leaders: Array, led_by: Array) -> Array:
+    digis = np.empty(len(fronts), np.int32)
+    for hit in range(len(digis)):
+        front, back = np.uint32(fronts[hit]), np.uint32(backs[hit])
+        digis[hit] = leaders[front] | -np.int32((led_by[front] < 0) | (led_by[front] != led_by[back]))
+    return digis

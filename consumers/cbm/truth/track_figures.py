@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from flesim.consumers.cbm.tallies import class_title
 from flesim.consumers.cbm.truth.track_labels import TrackMatches
 from flesim.stream.data.channels import CHANNELS
 from flesim.stream.data.columns import Array, Columns, taken
@@ -31,7 +32,6 @@ QUARTILES_IN_SIGMAS = 1.349
 PARTICLE_COLUMNS = ("event", "particle", "primary", "origin", "mother_pdg", "px", "py", "pz")
 
 _DESCRIBED = ("mc_p", "mc_primary", "mc_mother_pdg")
-_TITLES = {"v0_daughters": "Λ and K⁰s daughters", "all": "All particles"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class TrackingFigures:
     def __str__(self) -> str:
         coarse = ("fast", "slow") if "fast_primaries" in self.efficiency else ()
         rows = [
-            (_TITLES.get(name, name.replace("_", " ").capitalize()), f"{share:.1%} found of {count:,}")
+            (class_title(name), f"{share:.1%} found of {count:,}")
             for name, share in self.efficiency.items()
             if (count := self.reconstructable[name]) and name not in coarse
         ]

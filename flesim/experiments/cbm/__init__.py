@@ -23,7 +23,7 @@ from flesim.stream.io.files import file_hash
 from flesim.stream.io.formats import is_table
 from flesim.stream.io.ordering import OrderedTable
 from flesim.stream.io.tracks import TracksFile
-from flesim.views.blocks import Chapter
+from flesim.views.blocks import Block, Chapter
 
 if TYPE_CHECKING:
     from flesim.consumers.cbm.chain import Chain
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Cbm", "CbmSettings"]
 
+DISPLAYED_COLLISIONS = 40
+"""The event display chooses among so many."""
+
 
 class Cbm:
     def __init__(self, settings: CbmSettings) -> None:
@@ -43,7 +46,7 @@ class Cbm:
     @cached_property
     def table(self) -> TracksFile | None:
         path = self.settings.input
-        return TracksFile(path) if path is not None and is_table(path) else None
+        return TracksFile(path, column_map=self.settings.columns) if path is not None and is_table(path) else None
 
     @cached_property
     def generator(self) -> GeneratorFile | None:
@@ -207,7 +210,22 @@ class Cbm:
     def report(self, totals: Counts, distinct: Counts) -> Sequence[Chapter]:
         from flesim.experiments.cbm.report import chapters
 
-        return chapters(self.figures(totals, distinct))
+        figures = self.figures(totals, distinct)
+        return chapters(figures, self._event_display() if figures.totals.get("tracks").value else ())
+
+    def _event_display(self) -> Sequence[Block]:
+        """Of the stream's start. A report may be made when the input or the field map is gone, and then has none."""
+        settings = self.settings
+        if settings.level == "tracks" or not all(
+            path.exists() for path in (settings.input, settings.field.map) if path
+        ):
+            return ()
+        from flesim.experiments.cbm.display import event_display
+
+        on_cpu = Cbm(settings.model_copy(update={"device": "cpu"}))
+        collisions = min(DISPLAYED_COLLISIONS, settings.events or DISPLAYED_COLLISIONS)
+        source, chain = on_cpu.source(collisions), on_cpu.chain(names={"lambda": "none"})
+        return event_display(chain.run(source.make(number)) for number in range(on_cpu.plan(collisions).slices or 0))
 
     @cached_property
     def _tallies(self) -> list[Tally]:
@@ -223,5 +241,6 @@ class Cbm:
 
         assert self.settings.input is not None
         if collisions not in self._streams:
-            self._streams[collisions] = TableStream(self.settings.input, collisions, self._slice_tracks)
+            path, columns = self.settings.input, self.settings.columns
+            self._streams[collisions] = TableStream(path, collisions, self._slice_tracks, columns)
         return self._streams[collisions]

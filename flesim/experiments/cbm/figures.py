@@ -5,7 +5,16 @@ from typing import Any
 from flesim.analysis.peaks import Peak, Windows, estimated_peak
 from flesim.analysis.tallies import TallySums, reduction, summarise_lines
 from flesim.analysis.values import Measured
-from flesim.consumers.cbm.tallies import COMPARED, DENOMINATORS, SELECTIONS, WINDOW_NAMES, WINDOW_TALLIES, CbmTallies
+from flesim.consumers.cbm.tallies import (
+    COMPARED,
+    DENOMINATORS,
+    DIGI_FATES,
+    PARTICLE_CLASSES,
+    SELECTIONS,
+    WINDOW_NAMES,
+    WINDOW_TALLIES,
+    CbmTallies,
+)
 from flesim.stream.data.truth import FATES, LABELS
 from flesim.views.units import ABSENT, percent, with_error
 
@@ -81,6 +90,40 @@ class CbmFigures:
             return None
         return self.totals.get("line_decays", name, "passed").out_of(self.totals.get("line_decays", name, "found"))
 
+    def tracking(self) -> dict[str, Any] | None:
+        """What the stages in front of the finder did. None where the stream starts from tracks."""
+        totals = self.totals
+        if "station_hits" not in totals:
+            return None
+        collisions = (
+            totals.get("beam_seconds").value * (self.counted.beam_rate_hz or 0) if "beam_seconds" in totals else 0
+        )
+
+        def share(tally: str, label: str) -> Measured | None:
+            return totals.get(tally, label).out_of(totals.get(tally))
+
+        def of_particles(kind: str, count: str) -> Measured | None:
+            return totals.get("tracked_particles", kind, count).out_of(
+                totals.get("tracked_particles", kind, "particles")
+            )
+
+        def per_collision(tally: str) -> Any:
+            return (totals.distinct(tally) / collisions).tolist() if collisions and tally in totals else None
+
+        figures: dict[str, Any] = {
+            "hits_per_collision": per_collision("station_hits"),
+            "wall_hits_per_collision": per_collision("wall_hits"),
+            "with_tof": totals.get("tracks_with_tof").out_of(totals.get("tracks")),
+        }
+        if "digis" in totals:
+            figures["digis"] = {fate: totals.get("digis", fate).amount for fate in DIGI_FATES}
+            figures["digis_per_collision"] = sum(per_collision("digis")) if collisions else None
+        if "tracked_particles" in totals:
+            figures["efficiency"] = {kind: of_particles(kind, "found") for kind in PARTICLE_CLASSES}
+            figures |= {"ghosts": share("track_matches", "ghost"), "clones": of_particles("all", "clones")}
+            figures |= {"fake_hits": share("hit_matches", "fake"), "tof_mismatched": share("wall_matches", "wrong")}
+        return figures
+
     def summary(self) -> dict[str, Any]:
         totals = self.totals
         lines = summarise_lines(self.counted.menu, totals, self.beam_seconds)
@@ -99,6 +142,8 @@ class CbmFigures:
         if self.beam_seconds:
             summary["menu"]["bytes_per_s"] = totals.get("menu_bytes", "kept").times(1 / self.beam_seconds)
         summary["tracks"] = {"built": totals.get("tracks").amount, "skipped": totals.get("tracks_skipped").amount}
+        if tracking := self.tracking():
+            summary["tracking"] = tracking
         if "collision_fates" in totals:
             summary["event_building"] = {fate: totals.get("collision_fates", fate).amount for fate in FATES}
         return summary
@@ -112,6 +157,12 @@ class CbmFigures:
             "Λ kept, model over cuts": percent(self.signal_kept("lambda")),
             "Reduction in bytes": shown(self.reduction),
         }
+        if "efficiency" in (tracking := self.tracking() or {}):
+            found, ghosts = tracking["efficiency"]["all"], tracking["ghosts"]
+            headlines |= {
+                "Particles tracked": percent(found and found.value),
+                "Ghosts": percent(ghosts and ghosts.value),
+            }
         for label, name in (("Tracks skipped", "tracks_skipped"), ("Events past a limit", "events_oversized")):
             if count := self.totals.get(name).amount:
                 headlines[label] = f"{count:,}"

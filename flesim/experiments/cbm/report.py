@@ -1,7 +1,10 @@
 """CBM's chapters of a run's report: each channel's peak and efficiency, the menu, and event building."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from flesim.analysis.values import Measured
-from flesim.consumers.cbm.tallies import COMPARED, DENOMINATORS, SELECTIONS
+from flesim.consumers.cbm.tallies import COMPARED, DENOMINATORS, SELECTIONS, class_title
 from flesim.experiments.cbm.figures import METHODS, CbmFigures, shown
 from flesim.stream.data.channels import CHANNELS, ROTATED_BINS, bin_width, mass_edges, peak_half_width
 from flesim.stream.data.truth import FATES, LABELS
@@ -14,8 +17,39 @@ SELECTION_NAMES = {"found": "All found", "cuts": "Standard cuts", "model": "Mode
 DENOMINATOR_NAMES = {"all": "All decays (4π)", "in_acceptance": "In the acceptance", "reconstructed": "Reconstructed"}
 
 
-def chapters(figures: CbmFigures) -> list[Chapter]:
-    return [*(_channel(figures, channel) for channel in figures.counted.channels), _menu(figures), _input(figures)]
+def chapters(figures: CbmFigures, display: Sequence[Block] = ()) -> list[Chapter]:
+    """`display` pictures an event, where there are hits to show."""
+    tracking = [_tracking(found, display)] if (found := figures.tracking()) else []
+    channels = [_channel(figures, channel) for channel in figures.counted.channels]
+    return [*channels, _menu(figures), *tracking, _input(figures)]
+
+
+def _tracking(found: dict[str, Any], display: Sequence[Block]) -> Chapter:
+    shares = {
+        "ghosts": ("Ghost tracks, %", "under 70% of their hits are one particle's"),
+        "clones": ("Clones, %", "of the reconstructable particles"),
+        "fake_hits": ("Fake hits, %", "where two particles' strips cross"),
+        "with_tof": ("Tracks with a time of flight, %", ""),
+        "tof_mismatched": ("Of those, mismatched, %", "the wall hit is not the track's"),
+    }
+    key_figures = [
+        KeyFigure(label, shown(found[key], 100), note) for key, (label, note) in shares.items() if key in found
+    ]
+    if digis := found.get("digis_per_collision"):
+        key_figures.insert(0, KeyFigure("Digis a collision", f"{digis:,.0f}", "with the noise"))
+    blocks: list[Block] = [KeyFigures(key_figures), *display]
+    if hits := found["hits_per_collision"]:
+        stations = [f"Station {station}" for station in range(1, len(hits) + 1)]
+        blocks.append(
+            plots.bars(stations, {"hits": hits}, x_label="Hits a collision", caption="Occupancy, with fakes.")
+        )
+    if "efficiency" in found:
+        rows: list[list[Cell]] = [[class_title(kind), shown(share, 100)] for kind, share in found["efficiency"].items()]
+        caption = "Of the particles with hits in four consecutive stations and over 0.1 GeV/c. Fast is over 1 GeV/c."
+        blocks.append(Table(["Particles", "Found, %"], rows, caption))
+    if lost := {fate: count for fate, count in found.get("digis", {}).items() if count and fate != "used"}:
+        blocks.append(Text(f"Digis left out: {', '.join(f'{n:,} {fate}' for fate, n in lost.items())}.", warning=True))
+    return Chapter("Hits and tracks", blocks)
 
 
 def _channel(figures: CbmFigures, channel: str) -> Chapter:

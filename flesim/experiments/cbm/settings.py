@@ -19,6 +19,7 @@ from flesim.stream.data.field import Field as MagneticField
 from flesim.stream.data.geometry import Target
 from flesim.stream.data.tracks import LONG_SLICE_TRACKS, SLICE_TRACKS
 from flesim.stream.errors import BadInput
+from flesim.stream.io.column_map import ColumnMap
 from flesim.stream.io.fields import FieldSettings
 from flesim.stream.io.files import file_hash
 from flesim.stream.settings import Section
@@ -32,7 +33,9 @@ TYPICAL_COLLISION_TRACKS = 100
 
 class CbmSettings(RunSettings):
     input: Path | None = None
-    """A tracks table to stream, or a UrQMD, OSCAR or HepMC3 file whose collisions go through the simulated detector."""
+    """A tracks table to stream, or a generator's file whose collisions go through the simulated detector."""
+    columns: ColumnMap = Field(default={})
+    """The input table's own [names and units](cbm-files.md#other-names-and-units), by flesim's names."""
     level: Level = "tracks"
     """Where producers stop and workers start: at the raw `digis`, at `hits`, or at the fast simulation's `tracks`."""
     check_input: bool = True
@@ -131,6 +134,8 @@ class CbmSettings(RunSettings):
             raise ValueError("a threshold needs a model: with model = none there is no score")
         if any(self.simulation.embedding.values()) and not self.simulation.truth:
             raise ValueError("simulation.embedding needs simulation.truth, which carries the weights that undo it")
+        if self.level != "tracks" and self.extra != ExtraSettings():
+            raise ValueError(f"`extra` imitates raw data and tracking, and level = {self.level} has the real ones")
         sidebands_end = sideband_range("lambda")[1]
         if self.finder.highest_mass < sidebands_end:
             raise ValueError(f"finder.highest_mass must reach the end of the Λ's sidebands, {sidebands_end:.3f} GeV")

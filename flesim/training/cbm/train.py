@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import Field
+
+from flesim.config import assembled
 from flesim.consumers.cbm.features import feature_names
 from flesim.consumers.cbm.settings import CUTS, Cuts
 from flesim.consumers.inference.model import Model
 from flesim.stream.data.candidates import Candidates
 from flesim.stream.data.channels import CHANNELS
 from flesim.stream.errors import BadInput
+from flesim.stream.io.column_map import ColumnMap
 from flesim.stream.io.formats import file_and_tree
+from flesim.stream.settings import Section
 from flesim.training.cbm import blind, identifier, paper, rare
 from flesim.training.cbm.blind import COLLISIONS, Beam, mixed_beams, simulated_dataset, table_dataset
 from flesim.training.cbm.simulated import cbm_settings, with_features
@@ -21,6 +26,10 @@ from flesim.training.trainer import train_with_progress
 RECIPES = ("default", "bdt", "paper", "cbm_pid", "rare")
 TABLE_SUFFIXES = (".parquet", ".pq", ".csv", ".gz", ".bz2", ".xz", ".zst", ".root")
 NO_FEATURES = ("truth", "event", "standard", "score", "accepted", "track_pos", "track_neg")
+
+
+class _TableSettings(Section):
+    columns: ColumnMap = Field(default={})
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,10 @@ def train_model(request: TrainingRequest) -> Model:
     if request.recipe == "rare":
         settings = cbm_settings(request.source, request.overrides)
         return rare.train_rare(settings, request.channel, request.collisions, request.seed)
-    candidates = read_candidates(request.table, request.label, request.channel) if request.table else None
+    candidates = None
+    if request.table:
+        columns = assembled(_TableSettings, request.overrides, None).columns
+        candidates = read_candidates(request.table, request.label, request.channel, columns)
     features = _features(request, candidates)
     if request.recipe == "paper":
         return _paper(request, candidates, features)
@@ -136,8 +148,8 @@ def _check(request: TrainingRequest) -> None:
         raise BadInput(f"--channel is one of {', '.join(v0s)}, not {request.channel!r}")
     if not 0 < request.keep <= 2:
         raise BadInput("--keep is a share of the standard cuts' signal, such as 0.99")
-    if request.table and (request.collisions or request.overrides or request.recipe in ("cbm_pid", "rare")):
-        raise BadInput("--events, --set and the recipes cbm_pid and rare are for the simulation, not for a table")
+    if request.table and (request.collisions or request.recipe in ("cbm_pid", "rare")):
+        raise BadInput("--events and the recipes cbm_pid and rare are for the simulation, not for a table")
     if request.recipe not in ("default", "bdt") and (request.features or request.trials or request.keep != blind.KEEP):
         raise BadInput(f"the recipe {request.recipe} is fixed: it takes no --features, --search or --keep")
     if request.recipe in ("paper", "cbm_pid") and request.channel != "lambda":
