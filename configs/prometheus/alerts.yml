@@ -24,7 +24,9 @@ groups:
           summary: A worker died or fell silent in the last two minutes. Its slices went to others.
       # A stall acknowledges nothing, so it shows in no latency until it is over.
       - alert: StreamStalled
-        expr: sum(outcome:flesim_collisions:rate10s{outcome="processed"}) == 0 and sum(flesim_buffer_bytes) > 0
+        expr: >
+          sum(outcome:flesim_collisions:rate10s{outcome="processed"}) == 0 and sum(flesim_buffer_bytes) > 0
+          unless max(flesim_paused) == 1
         for: 30s
         labels: {severity: critical}
         annotations:

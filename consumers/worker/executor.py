@@ -23,7 +23,7 @@ from flesim.stream.errors import FlesimError
 OTHER = "other"
 """The stage of the CPU time that a processor spends between the stages that it names."""
 TRACKING = "tracking"
-"""The stage of the extra CPU time per track."""
+"""The stage of a real tracker, or of the extra CPU time per track that imitates one."""
 TRANSPORT = "transport"
 """The stage of all CPU time that a worker spends outside its processor: receiving, decoding and replying."""
 
@@ -31,7 +31,7 @@ TRANSPORT = "transport"
 class SliceExecutor:
     def __init__(self, processor: Processor, tallies: Sequence[Tally], cpu_per_track_s: float, max_frame: float):
         processor.warm_up()
-        self.stages = (*processor.stages, OTHER, TRACKING, TRANSPORT)
+        self.stages = tuple(dict.fromkeys((*processor.stages, OTHER, TRACKING, TRANSPORT)))
         self._processor, self._layout = processor, TallyLayout(tallies)
         self._cpu_per_track_s, self._max_frame = cpu_per_track_s, max_frame
         self._many = getattr(processor, "process_many", None)
@@ -62,7 +62,7 @@ class SliceExecutor:
         unnamed_s = working_s - sum(tracking_s) - sum(sum(outcome.stage_s.values()) for outcome in outcomes)
         shared = {OTHER: unnamed_s / len(slices), TRANSPORT: transport_s / len(slices)}
         return [
-            self._result(parcel, epoch, outcome, {TRACKING: seconds, **shared})
+            self._result(parcel, epoch, outcome, {TRACKING: seconds + outcome.stage_s.get(TRACKING, 0.0), **shared})
             for parcel, outcome, seconds in zip(parcels, outcomes, tracking_s, strict=True)
         ]
 

@@ -50,8 +50,9 @@ def stress(
     from flesim.experiments import experiment_for
     from flesim.stream.errors import FlesimError
     from flesim.stream.io.files import claim_folder
-    from flesim.studies.stress.report import MARK, caveats, farm_text, limit_text, write_stress
+    from flesim.studies.stress.report import MARK, caveats, farm_text, limit_text, omissions, stages_table, write_stress
     from flesim.studies.stress.study import Criteria, run_stress, with_processes
+    from flesim.views.terminal import print_table
     from flesim.views.units import si
 
     criteria = validated(Criteria, {"target": target, "latency_limit": latency_limit, "trial": trial})
@@ -73,7 +74,8 @@ def stress(
     report = write_stress(measured, results, folder)
     sustained = si(results["sustained_hz"], "Hz")
     print(f"\nSustained: {sustained}, storing {settings.store.mode}. {limit_text(results)}", *caveats(results))
-    print(f"{farm_text(results)}\nAssumptions and plots: {report}")
+    print_table((stages := stages_table(results)).columns, stages.rows)
+    print(farm_text(results), *omissions(results), f"Assumptions and plots: {report}", sep="\n")
     if results["target_met"] is False:
         raise FlesimError(f"the target of {si(criteria.target, 'Hz')} was missed: {sustained} was sustained")
     if not results["sustained_hz"]:

@@ -18,7 +18,8 @@ from flesim.stream.delivery.process import DRAIN_SIGNAL, STOP_SIGNALS
 LAUNCHED = "FLESIM_LAUNCHED"
 """Set by `flesim run`, which has checked the settings and does the talking."""
 OPTION_VARIABLES = tuple(
-    f"FLESIM_{name}" for name in ("CONFIG", "RATE", "MODEL", "SELECTOR", "LISTEN", "METRICS_PORT", "SECRET_FILE")
+    f"FLESIM_{name}"
+    for name in ("CONFIG", "RATE", "LEVEL", "MODEL", "SELECTOR", "LISTEN", "METRICS_PORT", "SECRET_FILE")
 )
 """These stand in for options. `flesim run` has read them, so its roles are not given them."""
 THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMBA", "NUMEXPR")

@@ -27,7 +27,7 @@ def _now() -> list[Panel]:
             "name",
         ),
         figure(
-            "Cores for 10 MHz, without tracking",
+            "Cores for 10 MHz, from the run's level",
             "Workers' CPU seconds a collision, times 10 MHz. The stream starts from fitted tracks: tracking is "
             "not included, unless extra.cpu_per_track stands in for it.",
             {"cores": f"ceil({CORES})"},
@@ -98,7 +98,7 @@ def _costs() -> list[Panel]:
             stacked=True,
         ),
         history(
-            "Cores for 10 MHz by role, without tracking",
+            "Cores for 10 MHz by role, from the run's level",
             "CPU seconds a collision, times 10 MHz. A light load overstates it, since idle polling is counted.",
             {"{{role}}": cores},
             "short",

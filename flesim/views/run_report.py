@@ -53,7 +53,9 @@ def settings_chapter(settings: RunSettings) -> Chapter:
 
 
 def tracking_note(settings: RunSettings) -> str:
-    """To stand beside every count of cores. The stream starts from fitted tracks."""
+    """To stand beside every count of cores."""
+    if (level := getattr(settings, "level", "tracks")) != "tracks":
+        return f"from {level}"
     cpu_s = settings.extra.cpu_per_track
     return f"with tracking imitated at {si(cpu_s, 's')} a track" if cpu_s else "without tracking"
 

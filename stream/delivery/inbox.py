@@ -5,9 +5,11 @@ been answered and the slice is done with. Any other slot is abandoned, so a prod
 A producer that cannot reach the slot, from another machine, container or user, sends the slice through the socket.
 """
 
+import ctypes
 import mmap
 import os
 import resource
+import sys
 import uuid
 import weakref
 from collections.abc import Sequence
@@ -18,16 +20,20 @@ import pyarrow as pa
 
 from flesim.stream.delivery.wire import BadFrame, Frame
 
-AVAILABLE = hasattr(os, "memfd_create")
+AVAILABLE = sys.platform == "linux"
 MOST_SLOTS = 64
 """Each takes two file descriptors, and together they take no more than a quarter of those allowed."""
 LINE_BYTES = 64
+CLOSE_ON_EXEC = 1
 
 
 class _Slot:
     def __init__(self) -> None:
         name = uuid.uuid4().hex
-        self._file = os.memfd_create(f"flesim-{name}")
+        # From the C library, since portable builds of Python, such as uv's, have no os.memfd_create
+        self._file = ctypes.CDLL(None, use_errno=True).memfd_create(f"flesim-{name}".encode(), CLOSE_ON_EXEC)
+        if self._file < 0:
+            raise OSError(ctypes.get_errno(), "no file in memory could be made")
         weakref.finalize(self, os.close, self._file)
         self.address = f"{os.getpid()}/{self._file}/{name}"
         self._mapped = memoryview(b"")

@@ -70,9 +70,10 @@ def fit_menu(
 
     Each line is fitted as if it were alone, with a standard error to spare, so the menu's total is within the budget.
     """
-    fitted, left = {}, allowance
-    unshared = sum(line.share is None for line in lines.values())
-    for name, line in sorted(lines.items(), key=lambda item: item[1].share is None):
+    fitted, left = {name: line for name, line in lines.items() if line.store == "none"}, allowance
+    storing = {name: line for name, line in lines.items() if name not in fitted}
+    unshared = sum(line.share is None for line in storing.values())
+    for name, line in sorted(storing.items(), key=lambda item: item[1].share is None):
         if line.share is None and left <= 0:
             raise BadInput(f"the other lines' shares leave nothing for the line {name!r}")
         cost = budget.cost(curves[name])

@@ -50,7 +50,22 @@ def farm_text(results: Results) -> str:
     return f"10 MHz takes {cores}, and {network} {_carried(results)}. The stages are {', '.join(cover['stages'])}."
 
 
+def stages_table(results: Results) -> Table:
+    seconds, cores = results["stage_s_per_collision"], results["cores_for_10mhz_by_stage"]
+    rows: list[list[Cell]] = [
+        [stage, si(seconds[stage], "s"), round(count, 1 if count < 100 else None)] for stage, count in cores.items()
+    ]
+    return Table(["A worker's stage", "CPU per collision", "Cores for 10 MHz"], rows)
+
+
+def omissions(results: Results) -> list[str]:
+    lacking = results["not_included"]
+    return [f"A real FLES also has what these figures lack: {'; '.join(lacking)}."] if lacking else []
+
+
 def _carried(results: Results) -> str:
+    if results["level"] != "tracks":
+        return f"of {results['level']} and wall hits"
     size = results["bytes_per_collision"]
     return "of tracks and imitated raw data" if size["wire"] > size["offered"] else "of tracks, without raw data"
 
@@ -185,6 +200,7 @@ def _farm(stress: Stress, results: Results) -> Chapter:
     ]
     blocks: list[Block] = [
         stage_plot(summary["stage_s"], summary["collisions"]["processed"]),
+        stages_table(results),
         Table(
             ["Role", "CPU per collision", f"Cores for 10 MHz, {results['cores_cover']['tracking']}"],
             cores,
@@ -192,6 +208,7 @@ def _farm(stress: Stress, results: Results) -> Chapter:
         ),
         Table(["Data", "Per collision", "At 10 MHz", "In bits"], data),
         Text(" ".join(results["assumptions"])),
+        *map(Text, omissions(results)),
     ]
     return Chapter("The farm for 10 MHz", blocks)
 

@@ -58,6 +58,23 @@ TOKEN_CPU_S = 1e-12
 """For each track: it costs nothing, and the stage `tracking` then tells how many there were."""
 
 
+NEVER_INCLUDED = (
+    "unpacking the front ends' messages into digis, and sorting those by time",
+    "the other detectors (RICH, TRD, muon chambers, vertex and forward detectors), with their data",
+    "finding hits in the time-of-flight wall's own digis",
+    "δ electrons from beam ions that cross the target without a collision, which add hits to the first stations",
+    "calibration and alignment",
+    "building time slices from microslices, on the entry nodes",
+    "most of CBM's 141 decay channels",
+)
+BEFORE_LEVEL = {
+    "digis": NEVER_INCLUDED,
+    "hits": ("finding clusters and hits in the tracker's digis", *NEVER_INCLUDED),
+    "tracks": ("finding hits and tracks, and their times of flight", *NEVER_INCLUDED),
+}
+"""What a real FLES does, and a stream from that level does not."""
+
+
 class Criteria(Section):
     target: Hertz | None = Field(None, gt=0)
     """The rate that must be sustained."""
@@ -89,6 +106,10 @@ class Stress:
     """Where tracking is imitated, the trial that gives the farm's size."""
 
     @property
+    def level(self) -> str:
+        return str(getattr(self.settings, "level", "tracks"))
+
+    @property
     def full(self) -> LoadTrial:
         return _with_workers(self.unpaced, self.settings.workers)
 
@@ -113,7 +134,7 @@ class Stress:
         # A real farm's network carries no truth, and its slices are so long that their overlaps are next to nothing
         size["wire"] = size["offered"] + self.settings.extra.bytes_per_collision
         size["simulated_wire"] = self._sustained.per_collision("bytes")["wire"]
-        target, full = self.criteria.target, self.full
+        target, full, stage_s = self.criteria.target, self.full, self.measured.per_collision("stage_s")
         return {
             "sustained_hz": self.sustained_hz,
             "unpaced_hz": full.processed_hz,
@@ -130,10 +151,13 @@ class Stress:
                 "stages": stages_covered(self.measured.summary["stage_s"]),
                 "tracking": tracking_note(self.settings),
             },
+            "cores_for_10mhz_by_stage": {stage: BEAM_HZ * seconds for stage, seconds in stage_s.items() if seconds > 0},
+            "level": self.level,
+            "not_included": [*(BEFORE_LEVEL[self.level] if self.settings.experiment == "cbm" else ())],
             "cores_for_10mhz_by_role": {role: math.ceil(BEAM_HZ * seconds) for role, seconds in cpu_s.items()},
             "bytes_per_s_for_10mhz": {kind: BEAM_HZ * each for kind, each in size.items()},
             "cpu_s_per_collision": cpu_s,
-            "stage_s_per_collision": self.measured.per_collision("stage_s"),
+            "stage_s_per_collision": stage_s,
             "bytes_per_collision": size,
             "spill_buffers": [self._spill_buffer(load, size) for load in SPILL_LOADS],
             "slice_tracks": getattr(self.settings, "slice_tracks", None),
@@ -161,12 +185,15 @@ class Stress:
 
     def _assumptions(self) -> list[str]:
         settings, extra = self.settings, self.settings.extra
-        return [
-            "Cores are CPU seconds per collision times 10 MHz: cores like this machine's, and fully used.",
+        from_tracks = [
             f"The stream starts from fitted tracks, and the cores are {tracking_note(settings)}.",
             f"Each collision carries {si(extra.bytes_per_collision, 'B')} of padding for raw data."
             if extra.bytes_per_collision
             else "Only tracks travel, and no raw data.",
+        ]
+        return [
+            "Cores are CPU seconds per collision times 10 MHz: cores like this machine's, and fully used.",
+            *(from_tracks if self.level == "tracks" else [f"The stream starts from {self.level} and wall hits."]),
             *([SHARED_MEMORY] if settings.delivery.shared_memory and inbox.AVAILABLE else []),
             "The network is for the data alone. The cores also receive and match the truth, unlike a real farm's.",
             f"The store mode is {settings.store.mode}, on the disk that holds this report.",

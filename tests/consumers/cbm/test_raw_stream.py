@@ -50,7 +50,8 @@ def test_the_slice_length_changes_no_stored_row_and_no_count(streamed):
         order = [(column, "ascending") for column in ("event", "pdg") if column in whole.table(name).column_names]
         ours, theirs = (run.table(name).sort_by(order) for run in (whole, short))
         assert ours.num_rows > 20
-        np.testing.assert_equal(ours.to_pydict(), theirs.to_pydict())
+        for column in ours.column_names:
+            np.testing.assert_array_equal(ours[column].to_numpy(), theirs[column].to_numpy(), f"{name}.{column}")
 
 
 def test_without_truth_the_decisions_stand(streamed):

@@ -28,7 +28,8 @@ def test_it_learns_and_the_seed_fixes_the_file(recipe, classes):
     training, validation = blobs(classes=classes).split(0.25, seed=1)
     first, again, other = (train(recipe, training, validation, seed=seed) for seed in (1, 1, 2))
     best_possible = {2: 0.93, 3: 0.906}[classes]
-    assert first.best.validation_accuracy > best_possible - 0.04  # three times the error on 500 rows
+    fresh = blobs(20_000, classes=classes, seed=5)
+    assert np.mean(first.model.predict(fresh.columns).argmax(axis=1) == fresh.labels) > best_possible - 0.04
     assert first.model.card.parity < 1e-5
     assert first.model.payload == again.model.payload != other.model.payload
 

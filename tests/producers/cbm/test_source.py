@@ -7,7 +7,8 @@ import pytest
 from flesim.producers.cbm.generated import Collisions
 from flesim.producers.cbm.particles import allocate
 from flesim.producers.cbm.settings import SimulationSettings
-from flesim.producers.cbm.simulation import FIRST_CAPACITY, BeamSource, Simulation
+from flesim.producers.cbm.simulation import FIRST_CAPACITY, Simulation
+from flesim.producers.cbm.source import BeamSource
 from flesim.stream.data.field import Dipole
 from flesim.stream.data.tracks import OVERLAP_PS, TRACKS
 from tests.support.sim_collisions import Gun, columns, simulate
