@@ -31,7 +31,8 @@ class Stations(NamedTuple):
     outer_slope: Real
     thickness: Real
     hit_efficiency: Real
-    hit_error: Real
+    hit_error: tuple[Real, Real]
+    """In x and in y."""
     hit_time_error: Real
     scattering: Real
     """Highland's angle for a crossing at right angles, times β·p."""
@@ -72,6 +73,7 @@ def build_detector(settings: SimulationSettings, field: Field) -> Detector:
         after_slab += [-1] * (steps - 1) + [station]
     inner, outer = np.tan(np.radians(detector.polar_angle_deg))
     thickness = detector.thickness
+    error_x, error_y = (np.broadcast_to(detector.hit_resolution_um, 2) * 1e-4).astype(F)
     highland = HIGHLAND_GEV * math.sqrt(thickness) * (1 + HIGHLAND_LOG * math.log(thickness)) if thickness else 0
     return Detector(
         target_end=F(settings.beam.target_um * 1e-4 / 2),
@@ -86,7 +88,7 @@ def build_detector(settings: SimulationSettings, field: Field) -> Detector:
             outer_slope=F(outer),
             thickness=F(thickness),
             hit_efficiency=F(detector.hit_efficiency),
-            hit_error=F(detector.hit_resolution_um * 1e-4),
+            hit_error=(error_x, error_y),
             hit_time_error=F(detector.hit_time_ns * 1e3),
             scattering=F(highland),
             scattering_tail=F(detector.scattering_tail),

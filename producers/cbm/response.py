@@ -59,6 +59,8 @@ TRACK_TIME_LIMIT_PS = 25_000
 """No track's time is further than this from its collision's."""
 HALF_EFFICIENT_GEV = F(0.6)
 """The momentum at which track finding is halfway from its slow to its fast efficiency."""
+MATCH_BLUR_GEV, MISMATCH_RISE = F(0.55), F(7)
+"""Scattering blurs a track's place on the wall. At this βp half the matches are lost, and so many more are wrong."""
 STRAY_SLOWNESS = F(0.06)
 """The mean of 1/β − 1 over the hits in the time-of-flight wall."""
 DRAW_FOUND, DRAW_FAKE_START, DRAW_MATCH, DRAW_MISMATCH, DRAW_STRAY, DRAW_TIMES = 10, 11, 12, 13, 14, 15
@@ -113,8 +115,10 @@ def tof_m2(traveller: Traveller, journey: Journey, qp: Real, noise: Real, fake: 
     path = journey.path + dz * stretch(ray.tx, ray.ty)
     aimed = covered(detector.stations, ray.x + dz * ray.tx, ray.y + dz * ray.ty, wall.z)
     arrives = aimed & (journey.depth >= ZERO) & (traveller.life > path) & unless(fake)
-    chance = wall.efficiency * where(arrives, ONE, where(aimed, wall.mismatched, ZERO))
-    stray = unless(arrives) | (uniform(key, DRAW_MISMATCH) < wall.mismatched)
+    blur = MATCH_BLUR_GEV * abs(traveller.qp) * traveller.slowness
+    mismatched = lanes.minimum(wall.mismatched * (ONE + MISMATCH_RISE * blur), ONE)
+    chance = wall.efficiency / (ONE + blur * blur) * where(arrives, ONE, where(aimed, mismatched, ZERO))
+    stray = unless(arrives) | (uniform(key, DRAW_MISMATCH) < mismatched)
     ct = traveller.born.ct + path * traveller.slowness + noise * wall.ct_error
     own = ct / (distance(traveller.born) + path)
     slowness = where(stray, ONE + STRAY_SLOWNESS * exponential(key, DRAW_STRAY), own)

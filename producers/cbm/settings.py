@@ -13,6 +13,7 @@ from flesim.stream.settings import Hertz, Seconds, Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Yield = Annotated[float, Field(ge=0, le=2000)]
+HitError = Annotated[float, Field(ge=3, le=500)]
 LorentzShift = Annotated[float, Field(ge=-100, le=100)]
 
 Level = Literal["digis", "hits", "tracks"]
@@ -45,27 +46,27 @@ class TrackingSettings(Section):
     """A track needs hits in this many stations."""
     min_momentum_gev: float = Field(default=0.1, ge=0.05)
     """No slower particle is tracked."""
-    pointing_efficiency: tuple[Fraction, Fraction] = (0.84, 0.955)
+    pointing_efficiency: tuple[Fraction, Fraction] = (0.99, 0.997)
     """Chance of finding a slow and a fast track that has enough hits and points to the target."""
-    displaced_efficiency: tuple[Fraction, Fraction] = (0.45, 0.65)
+    displaced_efficiency: tuple[Fraction, Fraction] = (0.85, 0.97)
     """The same for a track that misses the target by far more than `road_cm`."""
     road_cm: float = Field(default=3.0, gt=0)
     """A track that misses the target by this much is halfway between the two efficiencies."""
-    mixed: Fraction = 0.095
-    """Share of the tracks that hold some of a neighbour's hits."""
-    mixed_error: float = Field(default=8.0, ge=1, le=20)
-    """Such a track's errors are this many times what its fit believes."""
-    fakes: float = Field(default=0.035, ge=0, le=0.5)
+    mixed: Fraction = 0.08
+    """Share of the tracks that hold a merged cluster or a neighbour's hit."""
+    mixed_error: float = Field(default=1.9, ge=1, le=20)
+    """Such a track's errors are on average this many times what its fit believes. The excess is exponential."""
+    fakes: float = Field(default=0.009, ge=0, le=0.5)
     """About this share of the tracks is made of unrelated hits."""
     fake_miss_cm: float = Field(default=1.0, ge=0, le=10)
     """The σ by which a fake misses the target."""
 
 
 class TimeOfFlightSettings(WallGeometry):
-    efficiency: Fraction = 0.63
-    """For the parametrised tracks: the chance of a match, for a particle that heads for the wall and lives so long."""
-    mismatched: Fraction = 0.025
-    """For the parametrised tracks: the share of matches that are to another particle's hit."""
+    efficiency: Fraction = 0.74
+    """For the parametrised tracks: the chance of a match, for a fast particle that lives to reach the wall."""
+    mismatched: Fraction = 0.012
+    """For the parametrised tracks: the share of a fast track's matches that are to another particle's hit."""
     hit_efficiency: Fraction = 0.8
     """For hits and digis: the chance that such a particle is not absorbed on the way, and leaves a hit."""
     strays: Fraction = 0.8
@@ -113,8 +114,8 @@ class FrontEndSettings(FrontEnd):
 class DetectorSettings(TrackerGeometry):
     dead_stations: tuple[int, ...] = ()
     """Stations, counted from 1, that give no hits. Their material stays."""
-    hit_resolution_um: float = Field(default=25.0, ge=3, le=500)
-    """In x and in y, for the parametrised tracks."""
+    hit_resolution_um: HitError | tuple[HitError, HitError] = (10.0, 100.0)
+    """For the parametrised tracks: [in x, in y], or one number for both."""
     strip_resolution_um: float = Field(default=10.0, ge=1, le=100)
     """Of a cluster, across its strips, when hits are simulated."""
     hit_time_ns: float = Field(default=5.0, ge=0, le=10)

@@ -10,7 +10,7 @@ from flesim.producers.cbm.detector import Detector
 from flesim.producers.cbm.flight import Traveller, load_ray
 from flesim.producers.cbm.magnet import Ray, stretch
 from flesim.producers.cbm.material import CORE_WIDTH, deflection, slopes_per_angle
-from flesim.producers.cbm.random import Key, normal_pair, uniform
+from flesim.producers.cbm.random import Key, exponential, normal_pair, uniform
 from flesim.stream.data.particles import MASS, PION
 from flesim.stream.kernels.compile import inline
 from flesim.stream.kernels.lanes import HALF, ONE, ZERO, F, Index, Mask, Real, spread, sqrt, where, width
@@ -99,10 +99,9 @@ def measure(fit: Fit, row: TrackState, residual: Real, variance: Real, used: Mas
 
 @inline
 def add_hit(fit: Fit, key: Key, station: int, detector: Detector, used: Mask) -> Fit:
-    sigma = detector.stations.hit_error
-    dx, dy = normal_pair(key, DRAW_HIT_ERROR + 2 * station)
-    fit = measure(fit, fit.covariance.x, sigma * dx - fit.error.x, fit.covariance.x.x + sigma * sigma, used)
-    return measure(fit, fit.covariance.y, sigma * dy - fit.error.y, fit.covariance.y.y + sigma * sigma, used)
+    (in_x, in_y), (dx, dy) = detector.stations.hit_error, normal_pair(key, DRAW_HIT_ERROR + 2 * station)
+    fit = measure(fit, fit.covariance.x, in_x * dx - fit.error.x, fit.covariance.x.x + in_x * in_x, used)
+    return measure(fit, fit.covariance.y, in_y * dy - fit.error.y, fit.covariance.y.y + in_y * in_y, used)
 
 
 @inline
@@ -151,5 +150,5 @@ def fit_track(traveller: Traveller, hits: Index, trail: Ray, detector: Detector)
         fit = add_hit(fit, traveller.key, station, detector, hits >> station & 1 != 0)
         fit = scatter(fit, traveller, ray, station, detector, on_track)
     mixed = uniform(traveller.key, DRAW_MIXED) < detector.tracking.mixed
-    excess = where(mixed, detector.tracking.mixed_error - ONE, ZERO)
+    excess = where(mixed, (detector.tracking.mixed_error - ONE) * exponential(traveller.key, DRAW_MIXED + 1), ZERO)
     return ray, Fit(plus(fit.error, excess, fit.error), fit.covariance)
