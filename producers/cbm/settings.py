@@ -52,9 +52,9 @@ class TrackingSettings(Section):
     """The same for a track that misses the target by far more than `road_cm`."""
     road_cm: float = Field(default=3.0, gt=0)
     """A track that misses the target by this much is halfway between the two efficiencies."""
-    mixed: Fraction = 0.08
+    mixed: Fraction = 0.028
     """Share of the tracks that hold a merged cluster or a neighbour's hit."""
-    mixed_error: float = Field(default=1.9, ge=1, le=20)
+    mixed_error: float = Field(default=2.9, ge=1, le=20)
     """Such a track's errors are on average this many times what its fit believes. The excess is exponential."""
     fakes: float = Field(default=0.009, ge=0, le=0.5)
     """About this share of the tracks is made of unrelated hits."""
@@ -63,7 +63,7 @@ class TrackingSettings(Section):
 
 
 class TimeOfFlightSettings(WallGeometry):
-    efficiency: Fraction = 0.74
+    efficiency: Fraction = 0.7
     """For the parametrised tracks: the chance of a match, for a fast particle that lives to reach the wall."""
     mismatched: Fraction = 0.012
     """For the parametrised tracks: the share of a fast track's matches that are to another particle's hit."""

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from flesim.analysis.fits import PeakFit, fit_peak
 from flesim.analysis.values import Measured, confusion, counted, ratio, share
+from flesim.experiments.cbm.settings import CbmSettings
 from flesim.stream.data.truth import GHOST, PHYSICAL, SIGNAL
 from flesim.studies.lambda_paper.spectra import Chunk, MassSpectrum, above, fill, relaxed, significance, standard
 from flesim.training.cbm import paper
-from flesim.training.cbm.simulated import cbm_settings, simulate
+from flesim.training.cbm.simulated import simulate
 from flesim.training.trainer import Trained
 
 INPUTS = {
@@ -88,8 +89,7 @@ class Replication:
         }
 
 
-def replicate(candidates: int, epochs: int, test_collisions: int, seed: int) -> Replication:
-    central = cbm_settings("central")
+def replicate(central: CbmSettings, candidates: int, epochs: int, test_collisions: int, seed: int) -> Replication:
     samples = paper.simulated_samples(central, seed, candidates)
     recipe = paper.RECIPE.model_copy(update={"epochs": epochs})
     trained = {
@@ -102,7 +102,7 @@ def replicate(candidates: int, epochs: int, test_collisions: int, seed: int) -> 
         for name, result in trained.items()
     }
     selections = {"relaxed": relaxed, "cuts": standard} | {name: above(each.model) for name, each in trained.items()}
-    chunks = simulate(central, test_collisions, seed, "the paper's test")
+    chunks = simulate(central, test_collisions, seed, "the test, central")
     spectra = fill((Chunk(chunk["lambda"]) for chunk in chunks), selections)
     spectra["network"] = spectra["all ten"]
     fits = {

@@ -26,16 +26,18 @@ from flesim.training.hyperband import HyperbandResult
 class Size:
     """Collisions, unless said otherwise."""
 
+    level: str = "digis"
+    """Of the paper's training and test, and of the comparisons in the dipole. All else is from the fast simulation."""
     paper_candidates: int = paper.CANDIDATES
     paper_epochs: int = paper.RECIPE.epochs
     paper_test: int = 46_000
     search_collisions: int = COLLISIONS // 2
     trials: int = 30
-    choice: int = 32_000
+    choice: int = 12_000
     """Central collisions on which thresholds and tuned cuts are set."""
     test: int = 160_000
     """Central collisions on which they are judged."""
-    minbias: int = 120_000
+    minbias: int = 40_000
     """For the choice of thresholds, and as many again for the test."""
     variant: int = 8_000
     """For each other field, and each other decay."""
@@ -45,6 +47,7 @@ class Size:
 
 FULL = Size()
 QUICK = Size(
+    level="tracks",
     paper_candidates=100_000,
     paper_epochs=10,
     paper_test=6_000,
@@ -105,7 +108,8 @@ class Study:
 
 
 def run_study(size: Size, seed: int) -> Study:
-    replication = replicate(size.paper_candidates, size.paper_epochs, size.paper_test, seed)
+    central, minbias = (cbm_settings(preset, [f"level={size.level}"]) for preset in ("central", "minbias"))
+    replication = replicate(central, size.paper_candidates, size.paper_epochs, size.paper_test, seed)
     models = {"default": shipped("default"), "bdt": shipped("bdt"), "paper": replication.trained["all ten"].model}
     default = {"default": models["default"]}
     return Study(
@@ -113,12 +117,12 @@ def run_study(size: Size, seed: int) -> Study:
         seed,
         replication,
         choice.search(
-            simulated_dataset(mixed_beams(), size.search_collisions, blind.FEATURES, seed),
+            simulated_dataset(mixed_beams(["level=tracks"]), size.search_collisions, blind.FEATURES, seed),
             size.trials,
             seed,
         ),
-        compare(cbm_settings("central"), "central", models, seed, size.choice, size.test),
-        compare(cbm_settings("minbias"), "minbias", models, seed, size.minbias, size.minbias),
+        compare(central, "central", models, seed, size.choice, size.test),
+        compare(minbias, "minbias", models, seed, size.minbias, size.minbias),
         {
             name: compare(cbm_settings("central", [field]), name, default, seed, 0, size.variant)
             for name, field in FIELDS.items()

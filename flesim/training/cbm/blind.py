@@ -5,7 +5,7 @@ made worthless: signal and background are both learnt from a narrow window on th
 Where candidates are too rare for that, the sidebands are learnt from too, and an uneven acceptance is penalised.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -50,7 +50,9 @@ BDT = BdtRecipe(depth=5, learning_rate=0.2, rounds=200, min_child_weight=20)
 COMPARED_AT = 0.986
 """Classifiers are compared at the paper's working point: this share of the standard cuts' signal."""
 KEEP = 1.01
-"""A shipped threshold keeps this share. Tracks with no time of flight then still give over 95%."""
+"""A shipped threshold keeps this share."""
+BARE, BARE_LOSS = ", with no times", 0.03
+"""Ends the name of a beam without time of flight and track times. A threshold may keep so much less there."""
 MOST_KEPT = 0.995
 """Of all the signal. A table made with the standard cuts has no more than they keep, and would accept everything."""
 LEARNT_WITHIN, JUDGED_WITHIN = 6, 10
@@ -159,7 +161,10 @@ class Dataset:
     def finish(self, model: Model, keep: float) -> Model:
         """With the highest threshold that keeps this share of the standard cuts' signal in every beam."""
         scores = model.score(self.validation.columns)
-        threshold = min(points.threshold(scores[rows], keep) for rows, points in self.working_points.values())
+        threshold = min(
+            points.threshold(scores[rows], keep - BARE_LOSS * name.endswith(BARE))
+            for name, (rows, points) in self.working_points.items()
+        )
         figures = {
             name: points.figures(scores[rows], threshold) for name, (rows, points) in self.working_points.items()
         }
@@ -196,14 +201,35 @@ class Beam:
     """Whether the choice of model and threshold looks at it."""
 
 
+ROUGH_TRACKER = tuple(
+    f"simulation.detector.{setting}"
+    for setting in ("hit_resolution_um=25", "tracking.mixed=0.1", "tracking.mixed_error=8", "tracking.fakes=0.035")
+)
+"""Other trackers make more mistakes than flesim's own, and users bring their tracks."""
+
+
 def mixed_beams(overrides: Sequence[str] = ()) -> list[Beam]:
-    """Central collisions and piled-up minimum bias, with some of each in another field, unless one is named."""
+    """Central collisions and piled-up minimum bias. Some are from digis, in another field, or from a rougher tracker.
+
+    A level or a field that is named holds for all of them.
+    """
     central, minbias = (cbm_settings(preset, overrides) for preset in ("central", "minbias"))
-    beams = [Beam("central", central, 0.16), Beam("minbias", minbias, 0.72)]
+    beams = [Beam("central", central, 0.13), Beam("minbias", minbias, 0.48)]
     if not central.field.named:
         beams += [
             Beam("central in a uniform field", cbm_settings("central", [*overrides, "field.tesla=-1"]), 0.03, False),
             Beam("minbias at half field", cbm_settings("minbias", [*overrides, "field.scale=0.5"]), 0.09, False),
+        ]
+    if central.level == "tracks":
+        named = {text.partition("=")[0].strip() for text in overrides}
+        rough = cbm_settings(
+            "minbias", [*overrides, *(text for text in ROUGH_TRACKER if text.partition("=")[0] not in named)]
+        )
+        beams += [Beam("minbias from a rougher tracker", rough, 0.10, False)]
+    if "level" not in central.model_fields_set:
+        beams += [
+            Beam("central from digis", cbm_settings("central", [*overrides, "level=digis"]), 0.05),
+            Beam("minbias from digis", cbm_settings("minbias", [*overrides, "level=digis"]), 0.12),
         ]
     return beams
 
@@ -214,13 +240,14 @@ def simulated_dataset(
     training, validation, parts = [], {}, []
     for beam in beams:
         count = max(1, round(collisions * beam.share / sum(each.share for each in beams)))
-        reduce = partial(training_rows, features=features, channel=channel)
+        reduce: Callable[[Candidates], Candidates] = partial(training_rows, features=features, channel=channel)
         training.append(gather(beam.settings, count, seed, f"training, {beam.name}", reduce, channel))
         parts.append(f"{count:,} {beam.name}")
         if beam.judged:
-            reduce = partial(_validation_rows, features=features, channel=channel)
-            purpose = f"validation, {beam.name}"
-            validation[beam.name] = gather(beam.settings, 1 + int(count * VALIDATION), seed, purpose, reduce, channel)
+            purpose, reduce = f"validation, {beam.name}", partial(near, channel=channel)
+            rows = gather(beam.settings, 1 + int(count * VALIDATION), seed, purpose, reduce, channel)
+            validation[beam.name] = _validation_rows(rows, features, channel)
+            validation[beam.name + BARE] = _validation_rows(without(without(rows, "tof_m2"), "dt"), features, channel)
     description, cuts = f"simulated collisions: {', '.join(parts)}", CUTS[beams[0].settings.finder.cuts]
     return _dataset(joined(training), validation, features, channel, description, cuts)
 

@@ -5,9 +5,10 @@ import numpy as np
 from flesim.analysis.values import confusion
 from flesim.consumers.cbm.features import SPECIES
 from flesim.consumers.inference.model import Model
+from flesim.experiments.cbm import Cbm
+from flesim.experiments.cbm.sample import examine
 from flesim.experiments.cbm.settings import CbmSettings
-from flesim.producers.cbm.source import BeamSource
-from flesim.stream.data.columns import joined
+from flesim.stream.data.columns import joined, taken
 from flesim.stream.data.particles import KAON, PION, PROTON
 from flesim.training.cbm.simulated import seed_for
 from flesim.training.recipes import MlpRecipe
@@ -35,19 +36,14 @@ def train_identifier(settings: CbmSettings, collisions: int, seed: int) -> Model
 
 
 def _tracks(settings: CbmSettings, collisions: int, seed: int) -> Samples:
-    source = BeamSource(settings.simulation, settings.magnet(), seed, collisions)
     parts = []
-    for number in range(source.plan.slices or 0):
-        time_slice = source.make(number)
-        tracks, truth = time_slice.data["tracks"], time_slice.truth["tracks"]
-        rows, labels = np.nonzero(np.abs(truth["mc_pdg"].to_numpy())[:, None] == CODES)
-        parts.append(
-            {
-                "p": 1 / np.abs(tracks["qp"].to_numpy()[rows]),
-                "tof_m2": tracks["tof_m2"].to_numpy()[rows],
-                "label": labels,
-            }
-        )
+    for part in examine(
+        settings.model_copy(update={"seed": seed}), collisions, Cbm(settings).chain(names={"lambda": "none"})
+    ):
+        own = slice(*part.found.events.offsets[[0, -1]])
+        tracks, pdg = taken(part.found.tracks, own, ("qp", "tof_m2")), part.truth.tracks["mc_pdg"][own]
+        rows, labels = np.nonzero(np.abs(pdg)[:, None] == CODES)
+        parts.append({"p": 1 / np.abs(tracks["qp"][rows]), "tof_m2": tracks["tof_m2"][rows], "label": labels})
     columns = joined(parts)
     labels = columns.pop("label")
     return Samples(columns, labels, SPECIES, weights=1 / np.bincount(labels)[labels])

@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flesim.analysis.values import threshold_keeping
-from flesim.consumers.cbm.chain import Chain
-from flesim.consumers.cbm.decays.finder import Finder
-from flesim.consumers.cbm.scoring import Scoring
 from flesim.consumers.cbm.settings import CUTS
 from flesim.consumers.inference.model import Model
+from flesim.experiments.cbm import Cbm
 from flesim.experiments.cbm.sample import collect
 from flesim.experiments.cbm.settings import CbmSettings
 from flesim.stream.data.candidates import Candidates
@@ -94,8 +92,8 @@ def _candidates(settings: CbmSettings, channel: str, collisions: int, seed: int,
     kind = "signal" if true else "background"
     simulation = settings.simulation.model_copy(update={"embedding": {channel: EMBEDDED} if true else {}})
     settings = settings.model_copy(update={"simulation": simulation, "seed": seed_for(seed, channel, kind)})
-    finder = Finder(settings.finder, settings.magnet(), [channel])
-    chain = Chain(finder, Scoring(finder, {}, shipped("cbm_pid")))
+    chain = Cbm(settings).chain(names={channel: "none"})
+    chain.scoring.identifier = shipped("cbm_pid")
 
     def keep(name: str, table: Candidates) -> NDArray[np.bool_]:
         wanted: NDArray[np.bool_] = ((table["truth"] == SIGNAL) == true) & (name == channel)

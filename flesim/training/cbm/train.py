@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from flesim.config import assembled
+from flesim.config import assembled, changed
 from flesim.consumers.cbm.features import feature_names
 from flesim.consumers.cbm.settings import CUTS, Cuts
 from flesim.consumers.inference.model import Model
@@ -119,6 +119,8 @@ def _recipe(request: TrainingRequest, dataset: blind.Dataset) -> Recipe:
 def _paper(request: TrainingRequest, candidates: Candidates | None, features: Sequence[str]) -> Model:
     if candidates is None:
         settings = cbm_settings(request.source or "central", request.overrides)
+        if not request.source and "level" not in settings.model_fields_set:
+            settings = changed(settings, {"level": "digis"})
         size = None if request.collisions else paper.CANDIDATES
         samples = paper.simulated_samples(settings, request.seed, size, request.collisions)
         cuts: Cuts | None = CUTS[settings.finder.cuts]
