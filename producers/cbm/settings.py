@@ -52,11 +52,11 @@ class TrackingSettings(Section):
     """The same for a track that misses the target by far more than `road_cm`."""
     road_cm: float = Field(default=3.0, gt=0)
     """A track that misses the target by this much is halfway between the two efficiencies."""
-    mixed: Fraction = 0.028
+    mixed: Fraction = 0.02
     """Share of the tracks that hold a merged cluster or a neighbour's hit."""
-    mixed_error: float = Field(default=2.9, ge=1, le=20)
+    mixed_error: float = Field(default=3.2, ge=1, le=20)
     """Such a track's errors are on average this many times what its fit believes. The excess is exponential."""
-    fakes: float = Field(default=0.009, ge=0, le=0.5)
+    fakes: float = Field(default=0.008, ge=0, le=0.5)
     """About this share of the tracks is made of unrelated hits."""
     fake_miss_cm: float = Field(default=1.0, ge=0, le=10)
     """The σ by which a fake misses the target."""
