@@ -2,6 +2,7 @@
 
 python benchmarks/menu.py beam      reduction, each line's rates, and the Λ yield from the prescale weights
 python benchmarks/menu.py rare      Ξ and Ω peaks and pulls, and the rare lines' efficiencies and curves
+python benchmarks/menu.py raw       the `raw` menu from digis: reduction, efficiencies and S/B at three beam rates
 python benchmarks/menu.py cost      a worker's CPU time, over that for the Λ line alone, as in `flesim bench worker`
 """
 
@@ -34,6 +35,7 @@ from flesim.views.units import with_error
 RARE = ("omega", "xi", "antilambda")
 EMBEDDING = "simulation.embedding={omega=0.25, antilambda=0.12, antixi=0.015, antiomega=0.0025}"
 """Ξ is common enough as it is. Anti-Λ's mothers are raised with it, so that all anti-Λ weigh the same."""
+RAW_COLUMNS = {"efficiency": 100, "signal_to_background": 1, "bytes_per_s": 1e-6}
 REDUCTIONS = (300, 500, 1000, 2000, 5000, 10_000, 20_000)
 
 
@@ -90,6 +92,26 @@ def rare(collisions: int, plot: Path | None) -> Iterator[Figure]:
         plot.write_bytes(plots.curves(series, log_x=True, x_range=(100, 1e5), y_range=(0, 100), **labels).svg)
 
 
+def raw(collisions: int) -> Iterator[Figure]:
+    """The slower beams get a fifth of the collisions: at 0.1 MHz, noise makes each cost several times as much."""
+    rows = []
+    for rate, count in (("10MHz", collisions), ("1MHz", collisions // 5), ("0.1MHz", collisions // 5)):
+        scan = run_scan(
+            load_settings("raw", [EMBEDDING, "seed=2006", f"events={count}", f"simulation.beam.rate={rate}"])
+        )
+        reduction, lines = scan.menu_figures["reduction"], {name: scan.figures(name) for name in (*RARE, "lambda")}
+        for name, figures in lines.items():
+            cells = (figures[key] and figures[key].times(unit) for key, unit in RAW_COLUMNS.items())
+            rows.append([rate, name, *(with_error(*each) if each else "–" for each in cells)])
+        assert reduction is not None
+        yield Figure(f"{rate}: reduction", reduction.value, at_least(300), unit="×", beside=with_error(*reduction))
+        for name in RARE:
+            efficiency = lines[name]["efficiency"]
+            assert efficiency is not None
+            yield Figure(f"{rate}: {name}, of those found", 100 * efficiency.value, at_least(85), unit="%")
+    print_table(["Beam", "Line", "Of those found, %", "S/B", "MB/s"], rows)
+
+
 def peaks(collisions: int) -> Iterator[Figure]:
     """Of all the true cascades that the finder finds, before any model or mass cut."""
     settings = load_settings("fles", ["simulation.embedding={omega=2, xi=2}", "seed=2004"])
@@ -106,7 +128,7 @@ def peaks(collisions: int) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    defaults = {"beam": 3_000_000, "rare": 1_000_000, "cost": SIZES["minbias"]}
+    defaults = {"beam": 3_000_000, "rare": 1_000_000, "raw": 200_000, "cost": SIZES["minbias"]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=defaults)
     parser.add_argument("--events", type=int, help="collisions")
@@ -115,6 +137,8 @@ if __name__ == "__main__":
     events = given.events or defaults[given.part]
     if given.part == "rare":
         print_and_require(chain(peaks(events // 10), rare(events, given.plot)))
+    elif given.part == "raw":
+        print_and_require(raw(events))
     elif given.part == "beam":
         with temporary_workload(2001) as workload:
             print_and_require(beam(workload, events))

@@ -1,14 +1,16 @@
 """The stream: real processes over real sockets, on replayed minimum-bias collisions."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 
 from flesim.analysis.targets import UNBOUNDED, Bounds, Figure, at_least, at_most
-from flesim.bench.harness import Workload, statuses
+from flesim.bench.harness import Workload, seconds, statuses
 from flesim.consumers.cbm.decays.finder import Finder
 from flesim.consumers.cbm.events import EventBuilder
 from flesim.consumers.cbm.scoring import Scoring
 from flesim.consumers.selector.status import slices_resolved
+from flesim.experiments.cbm import Cbm
 from flesim.launch.launcher import Launch
 from flesim.stream.data.tracks import SLICE_TRACKS
 from flesim.stream.threads import usable_cores
@@ -20,9 +22,9 @@ SOCKETS = "delivery.shared_memory=false"
 SHORT_SLICES = f"slice_tracks={SLICE_TRACKS}"
 
 
-def trial(workload: Workload, *overrides: str, rate_hz: float | None = None) -> LoadTrial:
+def trial(workload: Workload, *overrides: str, rate_hz: float | None = None, preset: str = "minbias") -> LoadTrial:
     return run_trial(
-        workload.settings("minbias", *overrides), rate_hz, max(1.0, TRIAL_S * workload.scale), workload.scratch
+        workload.settings(preset, *overrides), rate_hz, max(1.0, TRIAL_S * workload.scale), workload.scratch
     )
 
 
@@ -103,6 +105,20 @@ def stream(workload: Workload) -> Iterator[Figure]:
         added = _cpu_s_per_gb(encrypted, role) - _cpu_s_per_gb(others[SOCKETS], role)
         left = f"{encrypted.processed_hz:,.0f} Hz through one worker"
         yield Figure(f"encryption adds to `{role}`", added, unit="CPU s per GB", beside=left)
+
+
+def raw(workload: Workload) -> Iterator[Figure]:
+    """The whole FLES from digis: one worker through sockets, as in a farm, and the simulation that feeds it."""
+    for rate, pool in (("10MHz", 4000), ("1MHz", 2000), ("0.1MHz", 1000)):
+        beam = f"simulation.beam.rate={rate}", f"replay.pool={workload.sized(pool)}"
+        run = trial(workload, *beam, SOCKETS, preset="raw")
+        spent = run.cpu_s_per_collision["work"]
+        stages = ", ".join(f"{name} {1e6 * s:.0f}" for name, s in run.per_collision("stage_s").items() if s > 5e-7)
+        yield Figure(f"a worker, all in, at {rate}", 1e6 * spent, unit="µs a collision", beside=stages)
+    experiment, collisions = Cbm(workload.settings("raw")), workload.sized(2000)
+    source, slices = experiment.source(collisions), range(experiment.plan(collisions).slices or 0)
+    fresh = collisions / seconds(lambda: deque(map(source.make, slices), 0), 2)
+    yield Figure("fresh simulation to digis", fresh, at_least(1000), unit="per CPU s")
 
 
 def process_counts(workers: int) -> tuple[str, str]:

@@ -28,6 +28,7 @@ GROUPS: dict[str, dict[str, Callable[[Workload], Iterator[Figure]]]] = {
         "python": files.python,
         "commands": files.commands,
         "stream": streams.stream,
+        "raw": streams.raw,
         "scaling": streams.scaling,
     },
     "cuda": {"agreement": gpu.agreement, "throughput": gpu.throughput, "stream": gpu.stream},

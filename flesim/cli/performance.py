@@ -88,8 +88,8 @@ def bench(
         list[str] | None,
         typer.Argument(
             metavar="[GROUP]...",
-            help="All by default. On cpu: simulation, wire, finders, models, worker, tables, python, commands, stream, "
-            "scaling. On cuda: agreement, throughput, stream.",
+            help="All by default. On cpu: simulation, wire, hits, tracker, finders, models, worker, tables, python, "
+            "commands, stream, raw, scaling. On cuda: agreement, throughput, stream.",
         ),
     ] = None,
     device: options.Device = None,

@@ -1,4 +1,4 @@
-"""Multiplicities, efficiencies and resolutions, from the simulation alone."""
+"""Multiplicities, efficiencies and resolutions, of the fast simulation alone, at any level of the validation."""
 
 from collections.abc import Callable
 
@@ -127,9 +127,8 @@ def _finding(tracks: Columns, accepted: Columns) -> Findings:
         for label, rows in (("primaries", primary), ("secondaries", ~primary))
     ]
     note = Text(
-        "Fast is above 1 GeV/c. The references come from an old log of CBM's track finder. Here a secondary is lost "
-        "by how far it misses the target, and most miss it by little; at the log's efficiencies, far fewer Λ would be "
-        "found than in the Λ paper."
+        "Of the parametrised tracks, which follow flesim's own tracker. Fast is above 1 GeV/c. The references come "
+        "from an old log of CBM's track finder, on its real geometry."
     )
     plot = plots.curves(
         curves, x_label=MOMENTUM_LABEL, y_label="Found, of those in the acceptance", log_x=True, y_range=(0, 1)

@@ -25,9 +25,10 @@ class Findings:
     results: Mapping[str, Any] = field(default_factory=dict)
 
 
-def figure_table(figures: Figures, caption: str = "") -> Table:
-    def shown(figure: Figure) -> str:
-        return with_error(figure.value, figure.error) if figure.error else number(figure.value, 3)
+def shown(figure: Figure) -> str:
+    return with_error(figure.value, figure.error) if figure.error else number(figure.value, 3)
 
+
+def figure_table(figures: Figures, caption: str = "") -> Table:
     rows = [(figure.name, shown(figure), figure.bounds.text, figure.met) for figure in figures.values()]
     return Table(("Figure", "Simulated", "Reference", ""), rows, caption)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flesim.analysis.targets import Figure
 from flesim.config import changed, load_settings
-from flesim.experiments.cbm.models import make_chain
+from flesim.experiments.cbm import Cbm
 from flesim.experiments.cbm.sample import collect
 from flesim.experiments.cbm.settings import CbmSettings
 from flesim.producers.cbm.detector import build_detector
@@ -48,7 +48,7 @@ def validate(
 
     aside, many = min(collisions, MOST_ASIDE), MINIMUM_BIAS_PER_CENTRAL * collisions
     for_detector = min(collisions, MOST_CENTRAL), min(many, MOST_MINIMUM_BIAS)
-    total = collisions + 2 * aside + sum(for_detector) + len(beams) * many
+    total = 2 * collisions + 2 * aside + sum(for_detector) + len(beams) * many
     with progress("Validating", total, unit="collisions") as advance:
         parts = [
             calibrate(central, with_xi, (collisions, aside), advance),
@@ -62,10 +62,10 @@ def validate(
         "seed": central.seed,
         "figures": {key: _as_result(figure) for key, figure in keyed.items()},
         **{key: value for part in parts for key, value in part.results.items()},
-        "settings": central.model_dump(mode="json", include={"simulation", "field", "finder"}),
+        "settings": central.model_dump(mode="json", include={"level", "simulation", "field", "finder"}),
     }
     chapters = [_summary(figures), *(chapter for part in parts for chapter in part.chapters)]
-    subtitle = f"Seed {central.seed}, in {central.field}"
+    subtitle = f"Seed {central.seed}, from {central.level}, in {central.field}"
     return write_report(
         folder, "The CBM simulation beside its references", chapters, subtitle=subtitle, results=results
     ), figures
@@ -111,7 +111,7 @@ def build_events(beams: Mapping[float, CbmSettings], collisions: int, advance: C
     """`beams` has the settings by beam rate."""
     shares = {}
     for rate, settings in beams.items():
-        chain = make_chain(settings.finder, settings.magnet(), {"lambda": None})
+        chain = Cbm(settings).chain(names={"lambda": None})
         sample = collect(settings, collisions, chain, columns=("truth",), advance=advance)
         shares[si(rate, "Hz")] = {fate: sample.collision_fates[fate] / collisions for fate in FATES}
     blocks: list[Block] = [

@@ -14,6 +14,7 @@ from flesim.consumers.store.reading import read_kept
 from flesim.launch.launcher import Launch, run
 from flesim.stream.delivery import inbox
 from tests.support.delivery_runs import assert_balanced, flows, until
+from tests.support.menu_streams import stream
 
 SMALL = ["events=2500", "simulation.slice_length=5us", "finder.max_tracks=600", "load.rate=max", "report=false"]
 
@@ -100,3 +101,19 @@ def test_a_run_resumed_at_another_rate_keeps_its_slices(tmp_path):
     assert (resumed["slices"]["offered"], fast["slices"]["offered"]) == (20, 7)
     for key in ("digest", "collisions", "events", "lambda"):
         assert resumed[key] == fast[key]
+
+
+def test_a_raw_run_with_more_processes_and_a_worker_killed_is_the_plain_one_and_reports_its_tracking(tmp_path):
+    small = ["events=300", "simulation.slice_length=3us", "lines.unbiased.prescale=10"]
+    expected = stream("raw", 300, *small[1:])
+    with Launch(load_settings("raw", [*small, "workers=2", "producers=2", "load.rate=200Hz"]), tmp_path) as launch:
+        flows(launch.folder, launch, slices=1)
+        os.kill(launch.pids("work")[0], signal.SIGKILL)
+        summary = launch.wait().summary()
+    assert_balanced(summary)
+    assert int(summary["digest"], 16) == expected.digest
+    assert summary["tracking"] == expected.summary["tracking"]
+    assert summary["stage_s"]["tracking"] > summary["stage_s"]["time_of_flight"] > 0
+    assert read_kept(tmp_path, "digis").num_rows == expected.table("digis").num_rows > 0
+    report = (tmp_path / "report.html").read_text()
+    assert "Hits and tracks" in report and "from above, reconstructed again" in report and "from digis" in report
