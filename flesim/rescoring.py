@@ -24,7 +24,7 @@ from flesim.stream.io.files import refuse_existing
 from flesim.stream.io.formats import format_of, noted, notes_of, plain_name, require_once
 from flesim.stream.io.tables import TableWriter, open_table
 from flesim.stream.settings import Section
-from flesim.training.cbm.table import _charge_conjugate_if_so, _target
+from flesim.training.cbm.table import channel_by_charges, target_of
 from flesim.views.progress import progress
 
 _NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null)
@@ -44,7 +44,7 @@ class CandidatesTable:
         }
         notes = notes_of(table.schema)
         self.channel = self._channel(columns, channel, notes.get("channel"))
-        self.target = target or (_target(columns, Target.noted(notes)) if len(table) else Target.noted(notes))
+        self.target = target or (target_of(columns, Target.noted(notes)) if len(table) else Target.noted(notes))
         self.columns: Columns = self.target.relative(columns)
 
     def _channel(self, columns: Columns, named: str | None, noted: str | None) -> str:
@@ -65,7 +65,7 @@ class CandidatesTable:
             return named or "lambda"
         is_cascade, mass = any(name.endswith("_bachelor") for name in columns), np.nanmedian(columns["mass"])
         alike = [channel for channel in CHANNELS.values() if bool(channel.v0) == is_cascade and channel.pdg > 0]
-        return _charge_conjugate_if_so(columns, min(alike, key=lambda channel: abs(channel.mass - mass)).name)
+        return channel_by_charges(columns, min(alike, key=lambda channel: abs(channel.mass - mass)).name)
 
     def features(self, names: Sequence[str]) -> pa.Table:
         """Any other column of the table may be named too, and stays as it is."""

@@ -50,13 +50,13 @@ def read_candidates(
     }
     if "mass" not in columns:
         raise BadInput(f"{path}: `mass` must hold numbers")
-    columns = _target(columns, Target.noted(notes_of(table.schema))).relative(columns)
+    columns = target_of(columns, Target.noted(notes_of(table.schema))).relative(columns)
     if columns.keys() >= CUT_COLUMNS:
         columns["standard"] = passes(columns, CUTS["standard"])
     elif "standard" in columns:
         columns["standard"] = columns["standard"] > 0
     columns |= {"truth": _truth(table[label], f"{path}: `{label}`"), "event": _events(table)}
-    if (own := _charge_conjugate_if_so(columns, channel)) != channel:
+    if (own := channel_by_charges(columns, channel)) != channel:
         raise BadInput(f"{path} holds {own} candidates, not {channel} ones: add --channel {own}")
     return columns
 
@@ -73,7 +73,7 @@ def _of_channel(table: pa.Table, channel: str, path: Path) -> pa.Table:
     raise BadInput(f"{path} holds no {channel} candidates: no `pdg` is {CHANNELS[channel].pdg}")
 
 
-def _charge_conjugate_if_so(columns: Candidates, channel: str) -> str:
+def channel_by_charges(columns: Candidates, channel: str) -> str:
     """The heavier daughter takes most of the momentum. Another mass would leave no signal in the peak, and show."""
     first, second = CHANNELS[channel].daughter_masses
     stem = next((stem for stem in ("p", "pt") if {f"{stem}_pos", f"{stem}_neg"} <= columns.keys()), None)
@@ -107,7 +107,7 @@ def _events(table: pa.Table) -> NDArray[np.int64]:
     return np.asarray(table["event"].combine_chunks().dictionary_encode("encode").indices.to_numpy(), np.int64)
 
 
-def _target(columns: Candidates, noted: Target) -> Target:
+def target_of(columns: Candidates, noted: Target) -> Target:
     """A candidate's flight starts there. The table's note has gone if it was in pandas, and outlives any change."""
     if not {"decay_length", "pt", "pz"} <= columns.keys():
         first = float(np.nanquantile(columns["z"], 0.01)) if "z" in columns else noted.z
