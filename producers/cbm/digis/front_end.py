@@ -7,7 +7,6 @@
 So a digi depends only on the signals from a dead time and a shaping time before it to a shaping time after it.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -76,16 +75,9 @@ def allocate_triggers(capacity: int) -> Triggers:
     return Triggers(*(np.zeros(capacity, kind) for kind in (np.int32, np.int32, np.int32, np.float64)))
 
 
-def noise_per_ps(front_end: FrontEndSettings) -> float:
-    """On one channel, by Rice's formula."""
-    if front_end.noise_e == 0:
-        return 0.0
-    return front_end.zero_noise_rate * 1e-12 * math.exp(-((front_end.threshold_e / front_end.noise_e) ** 2) / 2)
-
-
 def draw_noise(front_end: FrontEndSettings, sensors: int, seed: int, blocks: Array) -> NoisePulses:
     """The pulses that are over the threshold. Their heights follow the same formula as their rate."""
-    mean, parts = noise_per_ps(front_end) * NOISE_BLOCK_PS * sensors * CHANNELS, [np.empty((3, 0))]
+    mean, parts = front_end.noise_rate * 1e-12 * NOISE_BLOCK_PS * sensors * CHANNELS, [np.empty((3, 0))]
     for block in blocks if mean else ():
         random = np.random.default_rng([seed, NOISE_STREAM, block])
         parts.append(random.random((3, random.poisson(mean))))

@@ -6,6 +6,7 @@ close in time, which are therefore simulated with it.
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +84,7 @@ class SensorSimulation(Collider):
         super().__init__(_without_fake_tracks(settings), field, seed, generator)
         self._plan = BeamPlan(settings, seed, collisions)
         detector, self._sensors = settings.detector, sensors_of(settings.detector)
-        self._wall = wall_flight(detector, self._detector, field)
+        self._wall = cache(partial(wall_flight, detector, self._detector, field))  # Tables need no field so far back
         # The sensors reach beyond the stations' cone, and what flies there leaves hits too.
         stations = self._detector.stations._replace(outer_slope=widest_slope(self._sensors))
         self._detector = self._detector._replace(stations=stations)
@@ -118,7 +119,7 @@ class SensorSimulation(Collider):
     def _time_of_flight(self, generated: Generated, start: int, stop: int) -> tuple[dict[str, pa.RecordBatch], Array]:
         """The wall hits and start times in [start, stop), and the row of each hit's particle, or −1 for a stray."""
         times, keys = generated.collisions["time"], mix(generated.collisions["number"], self._salt)
-        hits = wall_hits(self._particles, self._flown.row[: self._queued], self._catalogue.table, self._wall)
+        hits = wall_hits(self._particles, self._flown.row[: self._queued], self._catalogue.table, self._wall())
         time = times.take(self._particles.collision.take(hits.particle)) + np.rint(hits.time).astype(np.int64)
         rows = np.flatnonzero((time >= start) & (time < stop))
         rows = rows[np.lexsort((hits.x.take(rows), time.take(rows)))]
