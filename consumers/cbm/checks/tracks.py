@@ -292,10 +292,11 @@ class _Check:
         is_thick = thick.on_firm_vertices > max(1.05 * thin.on_firm_vertices, 0.6 * len(sample.tracks))
         found = thick if is_thick and len(thick.firm_vertices) >= FEWEST_TRACKS else thin
         # A few collisions, each at its own place in the beam, can pull the fit to a field that suits them less
-        if not self._field.is_zero and (as_given := self._search(sample, fitted=True)).on_firm_vertices > max(
-            found.on_firm_vertices, MEETS * len(sample.tracks)
-        ):
-            spot, found = spot._replace(factor=1.0), as_given
+        if not self._field.is_zero:
+            named = self._field.seen_from(target)
+            for as_given in (self._search(sample, fitted=True), search(sample.tracks, events, named, target, OPEN)):
+                if as_given.on_firm_vertices > max(found.on_firm_vertices, MEETS * len(sample.tracks)):
+                    spot, found = spot._replace(factor=1.0), as_given
         meet = found.on_firm_vertices >= max(FEWEST_TRACKS, MEETS * len(sample.tracks))
         return spot, found.firm_vertices if meet else None
 
