@@ -80,6 +80,8 @@ def simulate(
     if not isinstance(chosen, CbmSettings):
         raise BadInput(f"`simulate` makes CBM's tables, and {config} is a {chosen.experiment} run")
     experiment = Cbm(chosen)
+    if experiment.recording is not None:
+        raise BadInput(f"{chosen.input} is simulated already: `simulate` takes a generator's file")
     if experiment.table is not None:
         raise BadInput(f"{chosen.input} is a table already: `simulate` takes a generator's file")
     experiment.check_simulation()

@@ -46,7 +46,32 @@ def load_settings(
     config: str | Path | None, overrides: Sequence[str] | None = None, options: Mapping[str, object] | None = None
 ) -> RunSettings:
     """Later wins: what `config` extends, `config`, the `--set` texts, then the options that are not None."""
-    return _loaded(_layers(_locate(str(config or DEFAULT_PRESET), Path()), ()), overrides, options, Path())
+    layers = _layers(_locate(str(config or DEFAULT_PRESET), Path()), ())
+    return _loaded(_with_recorded(layers, config is None, overrides, options), overrides, options, Path())
+
+
+def _with_recorded(
+    layers: list[tuple[Tree, Path]],
+    is_default: bool,
+    overrides: Sequence[str] | None,
+    options: Mapping[str, object] | None,
+) -> list[tuple[Tree, Path]]:
+    """What a recorded beam or a run's folder says goes right beneath the file, or the command, that names it."""
+    command: Tree = {key: _parsed(key, text, Path) for key, text in map(_split, overrides or ())}
+    given = [*layers, (command | {key: value for key, value in (options or {}).items() if value is not None}, Path())]
+    place = max((place for place, (tree, _) in enumerate(given) if "input" in tree), default=None)
+    if place is None or any(tree.get("experiment", "cbm") != "cbm" for tree, _ in given):
+        return layers
+    from flesim.experiments.cbm.recorded import OF_THE_DATA, OF_THE_SELECTION, only, recorded_settings
+
+    path = _conformed(given[place][0]["input"], Path | None, given[place][1])
+    if not isinstance(path, Path) or (recorded := recorded_settings(path)) is None:
+        return layers
+    keys = OF_THE_DATA + OF_THE_SELECTION * is_default
+    beneath = [
+        ({key: value for key, value in tree.items() if key not in keys}, folder) for tree, folder in layers[:place]
+    ]
+    return [*beneath, (only(recorded, keys), path.parent), *layers[place:]]
 
 
 def overridden(

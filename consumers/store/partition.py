@@ -59,6 +59,10 @@ class Partition:
                         raise _foreign(path)
                 yield segment
 
+    def segment(self, number: int, table: str) -> Segment | None:
+        """One of those that `segments` gives. None once it is deleted."""
+        return self._segment(number, table, checksums=True)
+
     def _committed(self, read_ledger: bool) -> Position:
         marked, recorded = self._noting_faults(self._read_marker), None
         if read_ledger:

@@ -52,7 +52,11 @@ Threads = Annotated[
 ]
 Input = Annotated[
     Path | None,
-    typer.Option("--input", metavar="FILE", help="A tracks table, or a UrQMD f14, UniGen, OSCAR2013 or HepMC3 file."),
+    typer.Option(
+        "--input",
+        metavar="FILE",
+        help="A tracks table; a UrQMD f14, UniGen, OSCAR2013 or HepMC3 file; a recorded beam; or a raw run's folder.",
+    ),
 ]
 Out = Annotated[
     Path, typer.Option("--out", metavar="PATH", help="Where to write. Nothing is overwritten.", show_default=False)

@@ -1,4 +1,4 @@
-"""The commands of a stream: run, its three roles, submit, control, status and report."""
+"""The commands of a stream: run, record, the three roles, submit, control, status and report."""
 
 import json
 import shlex
@@ -61,6 +61,34 @@ def run(
             print(summary_text(summary, launch.folder.path))
         raise
     print(summary_text(launch.folder.summary(), launch.folder.path))
+
+
+@app.command()
+def record(
+    out: options.Out,
+    config: options.Config = None,
+    events: Annotated[int | None, typer.Option("--events", metavar="N", min=1, help="Collisions to record.")] = None,
+    seed: options.Seed = None,
+    level: options.Level = None,
+    input_file: Annotated[
+        Path | None, typer.Option("--input", metavar="FILE", help="A generator's file, in place of flesim's own.")
+    ] = None,
+    field_tesla: options.FieldTesla = None,
+    field_map: options.FieldMap = None,
+    overrides: options.Set = None,
+) -> None:
+    """Write a simulated beam to a file, as its slices, with pile-up and truth.
+
+    `flesim run --input FILE` then decides as the live run does, or with any other menu or model.
+    """
+    from flesim.launch.record import record_beam
+    from flesim.launch.request import RunRequest
+
+    named = {"events": events, "seed": seed, "level": level, "input": input_file}
+    named |= {"field.tesla": field_tesla, "field.map": field_map}
+    given = {key: value for key, value in named.items() if value is not None}
+    collisions = record_beam(RunRequest(config, overrides or [], given).settings(), out)
+    print(f"Wrote {collisions:,} collisions to {out} ({out.stat().st_size / 1e6:,.1f} MB).")
 
 
 @app.command()

@@ -55,6 +55,8 @@ def simulate(
     for path in paths.values():
         refuse_existing(path)
     experiment = Cbm(settings)
+    if experiment.recording is not None:
+        raise BadInput(f"{settings.input} is simulated already: `simulate` takes a generator's file")
     if experiment.table is not None:
         raise BadInput(f"{settings.input} holds tracks already: `simulate` takes a generator's file")
     experiment.check_simulation()

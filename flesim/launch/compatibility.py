@@ -95,3 +95,5 @@ def _flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + key, json.dumps(value, ensure_ascii=False)
     if prefix == "lines.":  # Their order gives each line its bit in the digest
         yield "the order of the lines", ", ".join(tree)
+    if prefix == "stages." and len(tree) > 1:
+        yield "the order of the stages", ", ".join(tree)

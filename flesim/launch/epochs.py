@@ -15,7 +15,7 @@ from flesim.experiment import Experiment
 from flesim.experiments import experiment_for
 from flesim.launch.compatibility import hashes_of, paths_of
 from flesim.settings import RunSettings
-from flesim.stream.data.outcome import TallyLayout
+from flesim.stream.data.outcome import Tally, TallyLayout
 from flesim.stream.delivery.hub import differences
 from flesim.stream.delivery.protocol import Change
 from flesim.stream.errors import BadInput
@@ -43,6 +43,9 @@ class RunEpochs:
     def layouts(self) -> tuple[TallyLayout, TallyLayout]:
         """Of the last epoch's tallies, and of the whole run's."""
         return TallyLayout(self.experiments[-1].tallies()), TallyLayout(self.whole.tallies())
+
+    def tallies_of(self, number: int) -> Sequence[Tally] | None:
+        return self.experiments[number].tallies() if number < len(self.experiments) else None
 
     def add(self, epoch: Epoch, folder: Path | None = None) -> None:
         """With a folder, it looks for models that were moved together with that."""

@@ -143,7 +143,7 @@ def select(settings: RunSettings, out: Path | None, resume: bool) -> None:
         store = resources.enter_context(closing(Store(folder.path, settings.store)))
         streamed, planner, epochs, accounting = open_accounts(folder, settings, experiment, store)
         export_totals(metrics, lambda: accounting.last_commit)
-        hub = Hub(socket, folder.identity, settings_toml(streamed), of_sessions(terms))
+        hub = Hub(socket, folder.identity, settings_toml(streamed), of_sessions(terms), epochs.tallies_of)
         steering = Steering(hub, accounting, epochs, folder.path, settings.delivery.slice_timeout)
         timeline = Timeline(folder.timeline(), accounting.totals.peaks["elapsed_s"], settings.overload.buffer)
         selector = Selector(hub, accounting, steering, store, timeline, _options(settings, planner), metrics)

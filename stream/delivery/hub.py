@@ -3,11 +3,12 @@
 import ipaddress
 import logging
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import zmq
 
+from flesim.stream.data.outcome import Tally
 from flesim.stream.delivery import protocol, wire
 from flesim.stream.delivery.protocol import BEATS_TO_SILENCE, Hello, Message
 from flesim.stream.delivery.settings import EVERY_ADDRESS
@@ -35,8 +36,16 @@ Event = tuple[Peer, wire.Parcel | None]
 
 
 class Hub:
-    def __init__(self, socket: Socket, run: str, settings_text: str, terms: Mapping[str, str]) -> None:
-        self.socket = socket
+    def __init__(
+        self,
+        socket: Socket,
+        run: str,
+        settings_text: str,
+        terms: Mapping[str, str],
+        tallies_of: Callable[[int], Sequence[Tally] | None] = lambda _: None,
+    ) -> None:
+        """`tallies_of` takes an epoch, and gives None for one that the run has not had."""
+        self.socket, self._tallies_of = socket, tallies_of
         self.peers: dict[bytes, Peer] = {}
         self.requests: deque[tuple[bytes, protocol.Change | protocol.Hold | protocol.Settle]] = deque()
         """From whoever steers the run, each with the route for its answer."""
@@ -81,6 +90,8 @@ class Hub:
                 continue
             if isinstance(message, protocol.Change | protocol.Hold | protocol.Settle):
                 self.requests.append((route.bytes, message))
+            elif isinstance(message, protocol.Describe):
+                self.answer(route.bytes, self._description(message.epoch))
             elif peer is None:
                 yield from self._greet(route.bytes, message, header)
             elif not isinstance(message, Hello):
@@ -88,6 +99,12 @@ class Hub:
                 if isinstance(message, protocol.Bye):
                     del self.peers[peer.route]
                 yield peer, wire.Parcel(message, frames)
+
+    def _description(self, epoch: int) -> Message:
+        if (tallies := self._tallies_of(epoch)) is None:
+            return protocol.Refused(reason=f"the run has no epoch {epoch}")
+        described = [{"name": tally.name, "labels": dict(tally.labels), "unit": tally.unit} for tally in tallies]
+        return protocol.Description(epoch=epoch, terms=dict(self._terms), tallies=described)
 
     def _greet(self, route: bytes, message: Message, header: zmq.Frame) -> Iterator[Event]:
         if not isinstance(message, Hello):

@@ -57,6 +57,12 @@ class Ask(Message):
     """Asks for the run's settings. It opens no session."""
 
 
+class Describe(Message):
+    """Asks for what a worker that is not flesim's own cannot work out from the settings. It needs no session."""
+
+    epoch: Count = 0
+
+
 class Hello(Message):
     role: Role
     process: str
@@ -177,6 +183,13 @@ class Changed(Message):
 class Settings(Message):
     text: str
     """TOML."""
+
+
+class Description(Message):
+    epoch: Count
+    terms: dict[str, str]
+    tallies: list[dict[str, Any]]
+    """Each one's `name`, `labels` and `unit`, in the order of the epoch's frame of counts."""
 
 
 class Welcome(Message):

@@ -1,7 +1,8 @@
-"""CBM as an experiment: simulated collisions, a generator's or a table's, through the chain and the menu."""
+"""CBM as an experiment: simulated, generated or recorded collisions, or a table's, through the chain and the menu."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flesim.analysis.tallies import TallySums
@@ -29,7 +30,10 @@ if TYPE_CHECKING:
     from flesim.consumers.cbm.chain import Chain
     from flesim.consumers.cbm.kept import KeptTables
     from flesim.consumers.cbm.stage import Stage
+    from flesim.consumers.cbm.user_stages import UserStage
+    from flesim.experiments.cbm.stored_run import StoredRun, StoredStream
     from flesim.producers.generators.file import GeneratorFile
+    from flesim.producers.recording import BeamStream, RecordedBeam
     from flesim.producers.table import TableStream
 
 __all__ = ["Cbm", "CbmSettings"]
@@ -46,21 +50,55 @@ class Cbm:
     @cached_property
     def table(self) -> TracksFile | None:
         path = self.settings.input
-        return TracksFile(path, column_map=self.settings.columns) if path is not None and is_table(path) else None
+        if path is None or self.recording is not None or not is_table(path):
+            return None
+        try:
+            return TracksFile(path, column_map=self.settings.columns)
+        except BadInput:
+            _refuse_raw_table(path, self.settings.columns)
+            raise
+
+    @cached_property
+    def beam(self) -> RecordedBeam | None:
+        if (path := self.settings.input) is None:
+            return None
+        from flesim.producers.recording import RecordedBeam, is_beam
+
+        return RecordedBeam(path) if is_beam(path) else None
+
+    @cached_property
+    def stored_run(self) -> StoredRun | None:
+        if (path := self.settings.input) is None or not path.is_dir():
+            return None
+        from flesim.experiments.cbm.stored_run import StoredRun
+
+        return StoredRun(path)
+
+    @property
+    def recording(self) -> RecordedBeam | StoredRun | None:
+        return self.beam or self.stored_run
 
     @cached_property
     def generator(self) -> GeneratorFile | None:
-        if self.settings.input is None or self.table is not None:
+        if self.settings.input is None or self.table is not None or self.recording is not None:
             return None
         from flesim.producers.generators.file import GeneratorFile
 
         return GeneratorFile(self.settings.input, self.settings.generator)
 
     @cached_property
+    def user_stages(self) -> dict[str, UserStage]:
+        if not self.settings.stages:
+            return {}
+        from flesim.consumers.cbm.user_stages import UserStage
+
+        return {name: UserStage(name, **dict(stage)) for name, stage in self.settings.stages.items()}
+
+    @cached_property
     def field(self) -> FieldSettings:
-        if self.table is None:
+        if (noted := self.table if self.recording is None else self.recording) is None:
             return self.settings.field
-        return field_for(self.settings.field, self.table.notes, str(self.settings.input))
+        return field_for(self.settings.field, noted.notes, str(self.settings.input))
 
     @cached_property
     def placed(self) -> CbmSettings:
@@ -82,6 +120,8 @@ class Cbm:
     @cached_property
     def _table_has_truth(self) -> bool | None:
         """None where the collisions are simulated."""
+        if self.stored_run is not None:
+            return False
         return None if self.table is None else self.table.has_truth
 
     def recall(self, summary: Mapping[str, Any]) -> None:
@@ -93,25 +133,29 @@ class Cbm:
     def counted(self) -> CbmTallies:
         simulation, menu = self.settings.simulation, Menu(self.settings.lines)
         rotated_share = self.settings.finder.rotated_share
+        tracking = self.settings.level, len(simulation.detector.stations_cm)
         if self._table_has_truth is not None:
             truth_level = TruthLevel.MOTHERS if self._table_has_truth and simulation.truth else TruthLevel.NONE
-            return CbmTallies(self.settings.channels, menu, truth_level, False, None, rotated_share)
+            return CbmTallies(self.settings.channels, menu, truth_level, False, None, rotated_share, *tracking)
         truth_level = TruthLevel.FULL if simulation.truth else TruthLevel.NONE
         embedded = any(simulation.embedding.values())
-        tracking = self.settings.level, len(simulation.detector.stations_cm)
         rate = simulation.beam.rate
         return CbmTallies(self.settings.channels, menu, truth_level, embedded, rate, rotated_share, *tracking)
 
     def check(self) -> None:
         from flesim.consumers.cbm.scoring import scorers
+        from flesim.experiments.cbm.recorded import check_recorded
 
-        if self.settings.input is not None and any(self.settings.simulation.embedding.values()):
+        if self.recording is not None:
+            check_recorded(self.settings, self.recording.path)
+        if self.settings.input is not None and self.beam is None and any(self.settings.simulation.embedding.values()):
             raise BadInput("simulation.embedding raises the yields of flesim's own collisions: it cannot go with input")
         if self.table is not None and self.settings.level != "tracks":
             raise BadInput(f"{self.settings.input} holds tracks, so it cannot go with level = {self.settings.level}")
         models, identifier = load_models(self.settings.model_names)
         scorers(models, identifier)
         check_thresholds(self.settings)
+        self.user_stages  # noqa: B018  Loading them checks them
         self.check_simulation()
         self.field.build(self.placed.target)
         check_positions(models, self.target)
@@ -119,7 +163,7 @@ class Cbm:
             self.plan(self.settings.events)
 
     def check_simulation(self) -> None:
-        if self.table is not None or not self.settings.check_input:
+        if self.table is not None or self.recording is not None or not self.settings.check_input:
             return
         if self.generator is not None:
             self.generator.check()
@@ -133,20 +177,22 @@ class Cbm:
         files = {f"the {channel} model": path for channel, path in model_paths(self.settings.model_names).items()}
         if files:
             files["the PID model"] = model_path(IDENTIFIER)
-        named = {"the input": self.settings.input, "the field map": self.field.map}
-        return {name: file_hash(path) for name, path in (files | named).items() if path is not None}
+        named = {"the input": None if self.recording else self.settings.input, "the field map": self.field.map}
+        named |= {f"the stage {name}": stage.source for name, stage in self.user_stages.items()}
+        hashes = {name: file_hash(path) for name, path in (files | named).items() if path is not None}
+        return hashes | ({"the input": self.recording.hash} if self.recording else {})
 
     def plan(self, collisions: int | None) -> Plan:
-        if self.table is not None:
-            return self._table_stream(collisions)
+        if (stream := self._stream(collisions)) is not None:
+            return stream
         from flesim.producers.cbm.plan import BeamPlan
 
         settings, collisions = self.settings, self._available(collisions)
         return BeamPlan(settings.simulation, settings.seed, collisions, self._slice_tracks, settings.level)
 
     def source(self, collisions: int | None) -> Source:
-        if self.table is not None:
-            return self._table_stream(collisions)
+        if (stream := self._stream(collisions)) is not None:
+            return stream
         from flesim.producers.cbm.source import BeamSource
 
         settings, field, collisions = self.settings, self.field.build(self.target), self._available(collisions)
@@ -156,15 +202,16 @@ class Cbm:
     def chain(self, rotate: bool = False, names: Names | None = None) -> Chain:
         """A table's slices have its own coordinates. The simulation's count from the target.
 
-        `names` replaces the settings' channels and models, with their own thresholds.
+        `names` replaces the settings' channels and models, with their own thresholds and without the user's stages.
         """
         settings, field = self.settings if self.settings.target else self.placed, self.field.build(self.target)
         thresholds, target = (
             {} if names else {"lambda": settings.threshold},
             ORIGIN if self.table is None else self.target,
         )
+        stages = [] if names else list(self.user_stages.values())
         names, front = names or settings.model_names, self._front(field, target)
-        return make_chain(settings.finder, field, names, settings.device, thresholds, target, rotate, front)
+        return make_chain(settings.finder, field, names, settings.device, thresholds, target, rotate, front, stages)
 
     def _front(self, field: Field, target: Target) -> list[Stage[Any, Any]]:
         """The stages that bring the level's slices to tracks."""
@@ -172,13 +219,15 @@ class Cbm:
             return []
         from flesim.consumers.cbm.hits.finder import HitFinder
         from flesim.consumers.cbm.slice_tracker import SliceTracker
+        from flesim.consumers.cbm.stored_events import StoredEventPicker
         from flesim.consumers.cbm.time_of_flight import WallMatcher
         from flesim.consumers.cbm.tracking.tracker import Tracker
 
         sensors, tracker = settings.for_the_detector(settings.hit_finder), settings.for_the_detector(settings.tracker)
         matcher = WallMatcher(settings.simulation.detector.tof, sensors.stations_cm[-1], field, target)
         hit_finder = [HitFinder(sensors, field, target)] if settings.level == "digis" else []
-        return [*hit_finder, SliceTracker(Tracker(tracker, field, target), matcher, settings.finder)]
+        picker = [StoredEventPicker(settings.finder)] if self.stored_run is not None else []
+        return [*hit_finder, SliceTracker(Tracker(tracker, field, target), matcher, settings.finder), *picker]
 
     def kept_tables(self) -> KeptTables:
         from flesim.consumers.cbm.kept import KeptTables
@@ -216,9 +265,9 @@ class Cbm:
     def _event_display(self) -> Sequence[Block]:
         """Of the stream's start. A report may be made when the input or the field map is gone, and then has none."""
         settings = self.settings
-        if settings.level == "tracks" or not all(
-            path.exists() for path in (settings.input, settings.field.map) if path
-        ):
+        if settings.level == "tracks" or (settings.input and not settings.input.exists()):
+            return ()
+        if self.field.map and not self.field.map.exists():
             return ()
         from flesim.experiments.cbm.display import event_display
 
@@ -236,7 +285,16 @@ class Cbm:
             return collisions
         return len(self.generator) if collisions is None else min(collisions, len(self.generator))
 
-    def _table_stream(self, collisions: int | None) -> TableStream:
+    def _stream(self, collisions: int | None) -> TableStream | BeamStream | StoredStream | None:
+        """Both the plan and the source of an input that is not simulated now."""
+        if self.beam is not None:
+            return self.beam.stream(collisions)
+        if self.stored_run is not None:
+            from flesim.experiments.cbm.stored_run import StoredStream
+
+            return StoredStream(self.stored_run, collisions, self._slice_tracks, self.target)
+        if self.table is None:
+            return None
         from flesim.producers.table import TableStream
 
         assert self.settings.input is not None
@@ -244,3 +302,18 @@ class Cbm:
             path, columns = self.settings.input, self.settings.columns
             self._streams[collisions] = TableStream(path, collisions, self._slice_tracks, columns)
         return self._streams[collisions]
+
+
+def _refuse_raw_table(path: Path, columns: Mapping[str, str]) -> None:
+    from flesim.stream.io.digis import open_any
+
+    try:
+        row = open_any(path, column_map=columns).kind.row
+    except BadInput:
+        return
+    if row != "track":
+        raise BadInput(
+            f"{path} is a {row}s table, which a stream does not take. `flesim track` turns it into a tracks table, "
+            f"which it does, and `flesim find` searches it as it is. To stream {row}s with their time of flight, give "
+            "the folder of the run that kept them, or a beam from `flesim record`"
+        ) from None

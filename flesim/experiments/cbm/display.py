@@ -42,7 +42,7 @@ def _view(found: Found, row: int, axis: str) -> Plot:
         rows = tracked.found.hit_rows[tracked.found.hit_offsets[place] : tracked.found.hit_offsets[place + 1]]
         return np.column_stack([hits["z"][rows], hits[axis][rows]])
 
-    times = found.tracks["time"][[first, stop - 1]]
+    times = tracked.found.tracks["time"].to_numpy()[tracked.order[[first, stop - 1]]]  # On the clock of the hits
     around = slice(*hits["time"].searchsorted(times + np.array([-10_000, 15_000])))
     decay = np.array([candidate["z"], candidate[axis]])
 

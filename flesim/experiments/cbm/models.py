@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from flesim.consumers.cbm.chain import Chain
     from flesim.consumers.cbm.settings import FinderSettings
     from flesim.consumers.cbm.stage import Stage
+    from flesim.consumers.cbm.user_stages import UserStage
     from flesim.consumers.inference.model import Model
     from flesim.stream.data.field import Field
 
@@ -93,14 +94,19 @@ def make_chain(
     target: Target = ORIGIN,
     rotate: bool = False,
     front: Sequence[Stage[Any, Any]] = (),
+    stages: Sequence[UserStage] = (),
 ) -> Chain:
     """`field` counts from the target. With `rotate`, results also hold pairs that have a rotated daughter."""
     from flesim.consumers.cbm.chain import Chain
     from flesim.consumers.cbm.decays.finder import Finder
     from flesim.consumers.cbm.gpu_chain import GpuChain
     from flesim.consumers.cbm.scoring import Scoring
+    from flesim.consumers.cbm.user_stages import ScoringWithStages
 
     models, identifier = load_models(names, thresholds)
     check_positions(models, target)
     finder = Finder(settings, field, names, device, target=target, rotate=rotate)
-    return (Chain if device == "cpu" else GpuChain)(finder, Scoring(finder, models, identifier), front)
+    scoring = (
+        ScoringWithStages(finder, models, identifier, [*stages]) if stages else Scoring(finder, models, identifier)
+    )
+    return (Chain if device == "cpu" else GpuChain)(finder, scoring, front)

@@ -1,5 +1,6 @@
 """A CBM run's settings. A threshold among them belongs to the model that was in force where it was set."""
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -31,9 +32,28 @@ RAW_SLICE_TRACKS = 20_000
 TYPICAL_COLLISION_TRACKS = 100
 
 
+class StageSettings(Section):
+    """A [function of your own](extending.md#a-stage-of-your-own) that judges candidates after their model."""
+
+    function: str = Field(pattern=r"^([\w.]+:)?\w+$")
+    """Its name in `file`, or else `module:name` for a module that Python can import."""
+    file: Path | None = None
+    """A Python file."""
+    channel: str = "lambda"
+    """Whose candidates it gets."""
+    options: dict[str, bool | int | float | str] = Field(default={})
+    """Keyword arguments for it."""
+
+    @model_validator(mode="after")
+    def _has_one_home(self) -> Self:
+        if (":" in self.function) == (self.file is not None):
+            raise ValueError("give `function` as module:name, or as a plain name together with `file`")
+        return self
+
+
 class CbmSettings(RunSettings):
     input: Path | None = None
-    """A tracks table to stream, or a generator's file whose collisions go through the simulated detector."""
+    """A tracks table, a generator's file, a [recorded beam or a raw run's folder](recording.md)."""
     columns: ColumnMap = Field(default={})
     """The input table's own [names and units](cbm-files.md#other-names-and-units), by flesim's names."""
     level: Level = "tracks"
@@ -59,6 +79,8 @@ class CbmSettings(RunSettings):
     finder: FinderSettings = FinderSettings()
     lines: Lines = Field(default={"lambda": Line()})
     """The trigger menu: a table for each line, by its name."""
+    stages: dict[str, StageSettings] = Field(default={})
+    """Your own stages, in the order in which they run: a table for each, by its name."""
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -136,6 +158,15 @@ class CbmSettings(RunSettings):
             raise ValueError("simulation.embedding needs simulation.truth, which carries the weights that undo it")
         if self.level != "tracks" and self.extra != ExtraSettings():
             raise ValueError(f"`extra` imitates raw data and tracking, and level = {self.level} has the real ones")
+        for name, stage in self.stages.items():
+            if not re.fullmatch(r"[a-z0-9_]{1,40}", name):
+                raise ValueError(
+                    f"the name of the stage {name!r} must be up to 40 small letters, digits or underscores"
+                )
+            if stage.channel not in self.channels:
+                raise ValueError(f"stage {name!r} is for {stage.channel!r}, and the run has {', '.join(self.channels)}")
+            if self.device != "cpu":
+                raise ValueError(f"stage {name!r} needs device = cpu: on a GPU, candidates are judged on the card")
         sidebands_end = sideband_range("lambda")[1]
         if self.finder.highest_mass < sidebands_end:
             raise ValueError(f"finder.highest_mass must reach the end of the Λ's sidebands, {sidebands_end:.3f} GeV")
