@@ -47,7 +47,7 @@ def simulate(
     config: PathLike = "minbias",
     events: int | None = None,
     seed: int | None = None,
-    level: str = "tracks",
+    level: str | None = None,
     *,
     table: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -58,7 +58,7 @@ def simulate(
     Args:
         config: a preset or a TOML file.
         events: collisions. With `input`, a generator's file, all of them by default.
-        level: `tracks`, `hits` or `digis`.
+        level: `tracks`, `hits` or `digis`. By default the settings' own.
         table: `collisions`, `particles` or `decays`, for that table of the same collisions' truth.
         settings, named: as for `start`.
 
@@ -70,15 +70,16 @@ def simulate(
     from flesim.experiments.cbm import Cbm, CbmSettings
     from flesim.producers.cbm.export import BESIDE, simulate_tables
 
-    if level not in BESIDE:
+    if level is not None and level not in BESIDE:
         raise BadInput(f"level must be one of {', '.join(BESIDE)}, not {level!r}")
-    if table not in (None, level, *BESIDE[level]):
-        raise BadInput(f"table must be one of {', '.join((level, *BESIDE[level]))}, not {table!r}")
     if events is not None and not (isinstance(events, Real) and events >= 1 and events % 1 == 0):
         raise BadInput(f"events must be a positive whole number, not {events!r}")
     chosen = load_settings(as_config(config), (), as_options(settings, named | {"seed": seed}))
     if not isinstance(chosen, CbmSettings):
         raise BadInput(f"`simulate` makes CBM's tables, and {config} is a {chosen.experiment} run")
+    level = level or chosen.level
+    if table not in (None, level, *BESIDE[level]):
+        raise BadInput(f"table must be one of {', '.join((level, *BESIDE[level]))}, not {table!r}")
     experiment = Cbm(chosen)
     if experiment.recording is not None:
         raise BadInput(f"{chosen.input} is simulated already: `simulate` takes a generator's file")

@@ -156,6 +156,8 @@ class CbmSettings(RunSettings):
             raise ValueError("a threshold needs a model: with model = none there is no score")
         if any(self.simulation.embedding.values()) and not self.simulation.truth:
             raise ValueError("simulation.embedding needs simulation.truth, which carries the weights that undo it")
+        if self.level != "tracks" and self.for_the_detector(self.tracker).thickness == 0:
+            raise ValueError("the track fit needs some material: set tracker.thickness for a detector that has none")
         if self.level != "tracks" and self.extra != ExtraSettings():
             raise ValueError(f"`extra` imitates raw data and tracking, and level = {self.level} has the real ones")
         for name, stage in self.stages.items():

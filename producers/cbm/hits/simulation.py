@@ -17,13 +17,13 @@ from flesim.producers.cbm.generated import Generator
 from flesim.producers.cbm.hits.clusters import FoundHits, make_hits
 from flesim.producers.cbm.hits.crossings import LATEST_CROSSING_PS, Crossings, Transport, allocate_crossings, cross
 from flesim.producers.cbm.hits.planes import grid_of, planes_of, widest_slope
+from flesim.producers.cbm.hits.wall import start_errors, wall_flight, wall_hits
 from flesim.producers.cbm.material import core_width
 from flesim.producers.cbm.particles import ACCEPTED, NO_ROOM, Span
 from flesim.producers.cbm.plan import PS_PER_NS, BeamPlan, Times
 from flesim.producers.cbm.settings import SimulationSettings
 from flesim.producers.cbm.simulation import Collider, Generated
 from flesim.producers.cbm.truth import TruthTables, as_batch, look_up
-from flesim.producers.cbm.wall import start_errors, wall_flight, wall_hits
 from flesim.stream.data.columns import Array, Columns, taken
 from flesim.stream.data.digis import DIGI_OVERLAP_PS
 from flesim.stream.data.field import Field
