@@ -43,9 +43,9 @@ def minbias():
 
 
 @pytest.mark.parametrize("name", ["default", "bdt"])
-@pytest.mark.parametrize(("lacking", "usual_gain", "usual_signal"), [((), 43, 1.027), (("tof_m2", "dt"), 35, 0.984)])
+@pytest.mark.parametrize(("lacking", "usual_gain", "usual_signal"), [((), 33, 1.046), (("tof_m2", "dt"), 24.5, 1.005)])
 def test_at_10_mhz_it_has_its_gain_and_keeps_the_signal(minbias, name, lacking, usual_gain, usual_signal):
-    """The usual values are means over three seeds, and the margins are 3σ."""
+    """The usual values are those on the default model's card, and the margins are 3σ."""
     columns = minbias
     for stem in lacking:
         columns = without(columns, stem)

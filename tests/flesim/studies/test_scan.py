@@ -42,7 +42,7 @@ def test_curves_equal_a_run_on_the_same_collisions(scan, threshold):
 def test_a_fitted_menu_keeps_its_promise_on_other_collisions(scan, tmp_path):
     fitted = replace(scan, budget=BandwidthBudget.parse("2x"))
     write_settings(fitted.fitted_settings(), tmp_path / "fitted.toml")
-    run = stream(str(tmp_path / "fitted.toml"), COLLISIONS, "store.mode=none")
+    run = stream(str(tmp_path / "fitted.toml"), 3 * COLLISIONS, "store.mode=none")
     assert run.experiment.settings.seed != scan.settings.seed
     assert fitted.lines["unbiased"].prescale == pytest.approx(10.25, abs=0.25)  # a standard error to spare
     assert fitted.figures("lambda")["reduction"].value == pytest.approx(2 / 0.775, rel=0.06)

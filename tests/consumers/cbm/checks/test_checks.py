@@ -205,6 +205,6 @@ def test_a_map_that_counts_from_the_magnets_centre_needs_tracks_or_a_target_that
 @pytest.mark.filterwarnings("ignore:.*(too few primary|not searched)")
 def test_a_handful_of_tracks_and_one_huge_event_pass(tracks):
     table, field, _ = good_sample(2623)
-    assert len(table) == 8 and len(flesim.find_lambdas(table, **field)) < 8
+    assert len(table) == 7 and len(flesim.find_lambdas(table, **field)) < 7
     heaped = changed(tracks.drop_columns("time"), event=lambda event: np.maximum(event, event[len(event) // 2]))
     assert len(scores(heaped)) > 500

@@ -86,7 +86,17 @@ def test_the_nearer_hypothesis_wins_a_pair_and_an_unrivalled_one_stays():
 
 def test_the_whole_study_runs_and_reports(tmp_path):
     size = Size(
-        4000, 2, 400, search_collisions=1200, trials=2, choice=300, test=600, minbias=1000, variant=100, explained=20
+        "tracks",
+        4000,
+        2,
+        400,
+        search_collisions=1200,
+        trials=2,
+        choice=300,
+        test=600,
+        minbias=1000,
+        variant=100,
+        explained=20,
     )
     write_study(tmp_path, size, seed=2)
     results = json.loads((tmp_path / "results.json").read_text())
