@@ -15,12 +15,12 @@ from typing import NamedTuple
 from flesim.analysis.values import Measured
 from flesim.stream.data.channels import SIDEBAND_SCALE
 
-TAILS, RIVAL_TAILS = 0.035, 0.018
-"""Signal in the sidebands for each true decay in the peak: of all, and of those in the rival's peak. They are the
-simulation's, and are taken as uncertain by their own size."""
-OTHER_PAIRS = 0.1
+TAILS, RIVAL_TAILS = 0.035, 0.005
+"""Signal in the sidebands for each true decay in the peak: of all, and of those in the rival's peak. The first only
+widens an error, and allows for a rough tracker. The second is the simulation's, and as uncertain as it is large."""
+OTHER_PAIRS = 0.2
 """What other related tracks add, such as a proton and its pion's muon. Likewise the simulation's."""
-SIDEBANDS_ERROR, ROTATION_ERROR = 0.05, 0.15
+SIDEBANDS_ERROR, ROTATION_ERROR = 0.05, 0.2
 """Shares of the background: for its curvature in mass, and for those other pairs."""
 
 Key = tuple[str, str]

@@ -84,7 +84,7 @@ def record(
     from flesim.launch.record import record_beam
     from flesim.launch.request import RunRequest
 
-    named = {"events": events, "seed": seed, "level": level, "input": input_file}
+    named: dict[str, object] = {"events": events, "seed": seed, "level": level, "input": input_file}
     named |= {"field.tesla": field_tesla, "field.map": field_map}
     given = {key: value for key, value in named.items() if value is not None}
     collisions = record_beam(RunRequest(config, overrides or [], given).settings(), out)

@@ -133,8 +133,8 @@ def _side_by_side(fast: Figures, full: Figures, level: str) -> tuple[Figures, Ch
             )
             ratios[f"fast_over_full_{key}"] = Figure(f"Fast over full: {own.name}", over.value, bounds, over.error)
         judged = ratios.get(f"fast_over_full_{key}")
-        cells = shown(own), shown(full[key]), judged and shown(judged), judged and judged.met
-        rows.append([own.name, *cells, own.bounds.text or None])
+        verdict: list[Cell] = [None, None] if judged is None else [shown(judged), judged.met]
+        rows.append([own.name, shown(own), shown(full[key]), *verdict, own.bounds.text or None])
     about_it = Text(
         f"The same central collisions as parametrised tracks, and through the whole chain from {level}, where no "
         "setting stands for a mistake of the tracking. CBM's counts are the Λ paper's, and its tails are those of a "

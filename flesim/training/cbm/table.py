@@ -114,9 +114,11 @@ def target_of(columns: Candidates, noted: Target) -> Target:
         is_elsewhere = first < noted.z + FIRST_DECAYS_CM[0] or first > noted.z + FIRST_DECAYS_CM[1]
         return noted.model_copy(update={"z": round(first, 1)}) if is_elsewhere else noted
     per_p, found = columns["decay_length"] / np.hypot(columns["pt"], columns["pz"]), {}
+    chi2 = columns.get("chi2_prim", np.zeros_like(per_p))
+    pointing = ~(chi2 > np.nanquantile(chi2, 0.25))  # The others' flights do not start at a primary vertex
     for axis, expected in zip(AXES, noted.place, strict=True):
         if {axis, f"p{axis}"} <= columns.keys():
-            start = float(np.nanmedian(columns[axis] - per_p * columns[f"p{axis}"]))
+            start = float(np.nanmedian((columns[axis] - per_p * columns[f"p{axis}"])[pointing]))
             found[axis] = round(start, 1) if abs(start - expected) > MISPLACED_CM else expected
     return noted.model_copy(update=found)
 

@@ -80,7 +80,9 @@ def test_a_group_gives_all_its_figures(measured, group, count):
 def test_the_hit_finder_s_figures_are_near_their_aims_and_fail_nothing(bench, tmp_path):
     assert bench("hits", "--scale", "0.03", "--seed", "7")[0] == 0
     figures = {row["name"]: row["value"] for row in json.loads((tmp_path / "out/bench.json").read_text())["figures"]}
-    assert len(figures) == 18 and 95 < figures["central: crossings found"] < 99
+    assert (
+        len(figures) == 18 and 95 < figures["central: leading both clusters"] < 99 < figures["central: crossings found"]
+    )
     assert 5000 < figures["central: hits"] < 9000 and 9 < figures["minbias at 10 MHz: residual in x"] < 12
 
 

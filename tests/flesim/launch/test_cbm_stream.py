@@ -111,7 +111,7 @@ def test_a_raw_run_with_more_processes_and_a_worker_killed_is_the_plain_one_and_
         os.kill(launch.pids("work")[0], signal.SIGKILL)
         summary = launch.wait().summary()
     assert_balanced(summary)
-    assert int(summary["digest"], 16) == expected.digest
+    assert summary["digest"] == expected.digest
     assert summary["tracking"] == expected.summary["tracking"]
     assert summary["stage_s"]["tracking"] > summary["stage_s"]["time_of_flight"] > 0
     assert read_kept(tmp_path, "digis").num_rows == expected.table("digis").num_rows > 0

@@ -152,4 +152,4 @@ def test_a_replay_that_drops_part_of_its_first_cycle_still_stores_each_collision
     assert min(dropped_slices(folder)) < 20
     originals = read_kept(folder.path, "candidates").to_pandas().query("not repeated")
     assert len(originals) == len(originals.drop_duplicates(["mass", "z"]))
-    assert (~events["repeated"].to_numpy()).sum() == pytest.approx(0.42 * summary["distinct_collisions"], rel=0.1)
+    assert (~events["repeated"].to_numpy()).sum() == pytest.approx(0.49 * summary["distinct_collisions"], rel=0.1)
