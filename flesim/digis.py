@@ -10,6 +10,7 @@ import pyarrow as pa
 from flesim.consumers.cbm.hits.clusters import CROWDED, ENDLESS, NO_SENSOR, REPEATED
 from flesim.consumers.cbm.hits.finder import DigiHits, HitFinder
 from flesim.consumers.cbm.settings import HitFinderSettings
+from flesim.consumers.cbm.tallies import count_fates
 from flesim.consumers.cbm.truth.hit_labels import hit_truth
 from flesim.stream.data.columns import Array, Columns, columns_of, taken
 from flesim.stream.data.geometry import NOTE, Target
@@ -79,9 +80,7 @@ class TableHitFinder:
         with self._finders.borrowed() as finder:
             stretches = [(first, finder.find(digis, start_ps)) for first, digis, start_ps in piece.stretches()]
         fates = np.concatenate([found.fates for _, found in stretches])[piece.core]
-        by_fate = np.bincount(fates[fates.view(np.int8) != 0], minlength=CROWDED + 1)
-        by_fate[0] = len(fates) - by_fate.sum()
-        return [_core_hits(piece, first, found) for first, found in stretches], by_fate
+        return [_core_hits(piece, first, found) for first, found in stretches], count_fates(fates)
 
 
 def _core_hits(piece: DigisPiece, first: int, found: DigiHits) -> tuple[pa.Table, Array]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from flesim.consumers.cbm.decays.finder import Found
 from flesim.consumers.cbm.kept import CANDIDATE_BYTES
-from flesim.consumers.cbm.tallies import COMPARED, DENOMINATORS, DIGI_FATES, SELECTIONS, CbmTallies
+from flesim.consumers.cbm.tallies import COMPARED, DENOMINATORS, SELECTIONS, CbmTallies, count_fates
 from flesim.consumers.cbm.truth.matching import MatchedTruth
 from flesim.consumers.menu.counting import OFFERED, LineCounter, LineCounts
 from flesim.consumers.menu.decision import Decision
@@ -164,9 +164,7 @@ class Counter:
             "tracks_with_tof": np.array(np.count_nonzero(tracked.details["wall_hit"] >= 0)),
         }
         if "digi_fates" in data:
-            fates = data["digi_fates"]["fate"].to_numpy()[core["digis"]]
-            sums["digis"] = np.bincount(fates[fates.view(np.int8) != 0], minlength=len(DIGI_FATES))
-            sums["digis"][0] = len(fates) - sums["digis"].sum()
+            sums["digis"] = count_fates(data["digi_fates"]["fate"].to_numpy()[core["digis"]])
         return sums
 
     def _sorted(self, channel: str, candidates: Candidates, truth: MatchedTruth) -> _Sorted:

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from flesim.consumers.menu.lines import Menu
 from flesim.consumers.menu.tallies import Weighting, line_tallies
 from flesim.stream.data.channels import ROTATED_BINS, mass_edges
+from flesim.stream.data.columns import Array
 from flesim.stream.data.outcome import Tally
 from flesim.stream.data.truth import FATES, LABELS, TruthLevel
 
@@ -147,6 +150,13 @@ class CbmTallies:
             stages = {"stage": DENOMINATORS + SELECTIONS}
             tallies += [Tally("decays", "True decays in the channel, by how far they got.", channel | stages)]
         return tallies
+
+
+def count_fates(fates: Array) -> Array:
+    """How many digis had each of the DIGI_FATES. Nearly all are used, so only the others are binned."""
+    counts = np.bincount(fates[fates.view(np.int8) != 0], minlength=len(DIGI_FATES))
+    counts[0] = len(fates) - counts.sum()
+    return counts
 
 
 def class_title(particles: str) -> str:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from flesim.consumers.cbm.kalman.field_model import FieldModel, fit_field
 from flesim.consumers.cbm.kalman.track import slopes
 from flesim.consumers.cbm.tracking.filter import SpacePoint, chord, force
+from flesim.consumers.cbm.tracking.material import HIGHLAND_GEV, HIGHLAND_LOG
 from flesim.stream.data.columns import Array, Columns, columns_of
 from flesim.stream.data.field import Field
 from flesim.stream.data.geometry import Target
@@ -277,7 +278,7 @@ class WallMatcher:
         """`field` counts from the target. Hits are in the user's coordinates."""
         self._device, end = open_device("cpu"), last_station_cm + FRINGE_CM
         self._space, lengths = Workspace(self._device), max(wall.thickness, 1e-9)
-        angle = 0.0136 * math.sqrt(lengths) * (1 + 0.038 * math.log(lengths))  # Highland's, in rad·GeV/c
+        angle = HIGHLAND_GEV * math.sqrt(lengths) * (1 + HIGHLAND_LOG * math.log(lengths))  # In rad·GeV/c
         self._way = _Way(
             FieldModel(*map(self._device.constant, fit_field(field, end))),
             SpacePoint(*map(F, target.place)),
